@@ -50,6 +50,7 @@ class DeliveryStatus(Word):
     FAILED = "failed"
     PARENT_MISSING = "parent_missing"
     NOT_APPLICABLE = "not_applicable"
+    DISMISSED = "dismissed"
 
 
 class NotifyPolicy(Word):

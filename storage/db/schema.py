@@ -266,6 +266,18 @@ CREATE TABLE processes (
 """
 
 _V2 = """
+-- Two checks take more words. That changes no row, so SQLite's manual allows it to be done in
+-- place, and the next ALTER makes every connection read the schema again.
+PRAGMA writable_schema = ON;
+UPDATE sqlite_schema SET sql = replace(replace(sql,
+    'delivery_status = ''not_applicable''',
+    'delivery_status = ''not_applicable'' OR delivery_status = ''dismissed'''),
+    'waiting_on = ''children''',
+    'waiting_on = ''children'' OR waiting_on = ''budget'' OR waiting_on = ''rate''
+        OR waiting_on = ''pause'' OR waiting_on = ''start''')
+WHERE name = 'tasks';
+PRAGMA writable_schema = RESET;
+
 -- A reason of format 1 may quote a secret, so only the exception's type is kept of it.
 ALTER TABLE tasks ADD COLUMN reason TEXT;
 UPDATE tasks SET reason = substr(error, 1, instr(error || ':', ':') - 1)
