@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from html import escape
 
-WIDTH, LEFT, LONGEST, ROW = 640, 76, 470, 24
+WIDTH, LEFT, LONGEST, ROW = 640, 110, 460, 24
 
 
 def bars(groups: Mapping[str, Mapping[str, float]]) -> str:
-    """One group of bars for each workload, all on one scale."""
-    fastest = max(rate for rates in groups.values() for rate in rates.values())
+    """One group of bars for each workload, each on its own scale. A title names its unit."""
     marks, y = [], 6
     for title, rates in groups.items():
-        y += ROW
+        y, fastest = y + ROW, max(rates.values())
         marks.append(f'<text x="12" y="{y}" font-weight="bold">{escape(title)}</text>')
         for name, rate in rates.items():
             y += ROW
@@ -20,7 +19,7 @@ def bars(groups: Mapping[str, Mapping[str, float]]) -> str:
             marks += [
                 f'<text x="{LEFT - 8}" y="{y}" text-anchor="end">{escape(name)}</text>',
                 f'<rect x="{LEFT}" y="{y - 14}" width="{length}" height="18" fill="{colour}"/>',
-                f'<text x="{LEFT + length + 6}" y="{y}">{rate:,.0f} tasks/s</text>',
+                f'<text x="{LEFT + length + 6}" y="{y}">{rate:,.0f}</text>',
             ]
         y += ROW // 2
     return "\n".join(

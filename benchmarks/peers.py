@@ -108,8 +108,8 @@ def run_huey(database: Path, options: Options) -> Timing:
     return Timing(batch, latencies)
 
 
-def run_dbos(database: Path, options: Options) -> Timing:
-    """Run DBOS async workflows on a SQLite system database."""
+def configure_dbos(database: Path, *, stock: bool) -> None:
+    """Give DBOS a SQLite system database."""
     for name in [name for name in os.environ if name.startswith("DBOS_")]:
         del os.environ[name]  # these can redirect DBOS to its cloud service
 
@@ -121,16 +121,22 @@ def run_dbos(database: Path, options: Options) -> Timing:
         "enable_otlp": False,
         "log_level": "ERROR",
     }
-    if not options.stock:
+    if not stock:
         # DBOS leaves SQLite on its rollback journal; WAL persists in the file.
         with closing(sqlite3.connect(database)) as connection:
             connection.execute("pragma journal_mode=wal")
         config["db_engine_kwargs"] = {"pool_pre_ping": False}
     level = scalar(database, "pragma synchronous")  # DBOS keeps the build's default
     require(level == SYNCHRONOUS_FULL, f"DBOS runs at synchronous={level}")
-    poll_s = 1.0 if options.stock else DBOS_POLL_S
-
     DBOS(config=config)
+
+
+def run_dbos(database: Path, options: Options) -> Timing:
+    """Run DBOS async workflows."""
+    configure_dbos(database, stock=options.stock)
+    from dbos import DBOS
+
+    poll_s = 1.0 if options.stock else DBOS_POLL_S
 
     @DBOS.step()
     async def step() -> int:

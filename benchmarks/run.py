@@ -2,6 +2,7 @@
 
     python benchmarks/run.py [--rounds N] [--chart FILE] [SECTION...]
 
+With no section it runs every one. `leading` stands for those that lead the page.
 Every measurement runs in a process of its own. Those that are compared are interleaved, and
 each figure is the median of the rounds. Run it on an otherwise idle machine.
 """
@@ -9,6 +10,7 @@ each figure is the median of the rounds. Run it on an otherwise idle machine.
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import platform
@@ -18,15 +20,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import chart
+from conversations import LARGE, SMALL
 
 HERE = Path(__file__).parent
 Figures = dict[str, Any]
 Trial = Callable[[], Figures]
+REPLIES = {False: "dataclass replies", True: "anthropic's Message"}
 
 
 class Row(NamedTuple):
@@ -38,17 +42,34 @@ class Row(NamedTuple):
 
 
 class Bench:
-    def __init__(self, scratch: Path, rounds: int) -> None:
+    def __init__(self, scratch: Path, rounds: int, clock: str = "ms") -> None:
         self.scratch = scratch
         self.rounds = rounds
+        #: "ms" for the wall clock, or "cpu_ms".
+        self.clock = clock
         self.rates: dict[str, dict[str, float]] = {}
         self.environment = dict(os.environ)
 
     def creche(self, name: str, *numbers: int, keep: str | None = None) -> Trial:
+        return self._script("workloads.py", name, *numbers, keep=keep)
+
+    def agent_work(
+        self, name: str, ours: Sequence[int], theirs: Sequence[int]
+    ) -> dict[str, Figures]:
+        """creche, and DBOS at its default settings and tuned, each given its own numbers."""
+        return self.medians(
+            {
+                "creche": self._script("agent_work.py", name, *ours),
+                "DBOS": self._script("agent_work_dbos.py", name, 0, *theirs),
+                "DBOS, tuned": self._script("agent_work_dbos.py", name, 1, *theirs),
+            }
+        )
+
+    def _script(self, script: str, name: str, *numbers: int, keep: str | None = None) -> Trial:
         def trial() -> Figures:
             with tempfile.TemporaryDirectory(dir=self.scratch) as fresh:
                 state = self.scratch / keep if keep else Path(fresh, "state")
-                return self._json(HERE / "workloads.py", name, state, *numbers)
+                return self._json(HERE / script, name, state, *numbers)
 
         return trial
 
@@ -86,6 +107,50 @@ def versus(rate: float, huey: float, dbos: float) -> str:
     return f"{rate:,.0f}/s: {peers}"
 
 
+def beside_dbos(found: Mapping[str, Figures], figure: str) -> str:
+    """Steps a second, given the milliseconds for one."""
+    ours, stock, tuned = (1000 / figures[figure] for figures in found.values())
+    peers = f"{ours / stock:.1f}x DBOS ({stock:,.0f}), {ours / tuned:.1f}x tuned ({tuned:,.0f})"
+    return f"{ours:,.0f} steps/s: {peers}"
+
+
+def agent_loop(
+    size: str, at_once: int, tasks: tuple[int, int], sdk: bool, bench: Bench
+) -> Iterator[Row]:
+    """``tasks`` are how many creche is given, and how many DBOS is."""
+    ours, theirs = ((n, at_once, SMALL if size == "3 KB" else LARGE, int(sdk)) for n in tasks)
+    found, figure = bench.agent_work("agent_loop", ours, theirs), f"step_{bench.clock}"
+    work = f"Agent loop, {REPLIES[sdk]} of {size}, {at_once} at once"
+    bench.rates[f"{work}: steps/s"] = {name: 1000 / found[name][figure] for name in found}
+    yield Row(work, beside_dbos(found, figure))
+
+
+def replay(sdk: bool, bench: Bench) -> Iterator[Row]:
+    found = bench.agent_work("replay", *[(1000, SMALL, int(sdk))] * 2)
+    work = f"Replay of 1,000 steps, {REPLIES[sdk]} of 3 KB"
+    yield Row(work, beside_dbos(found, f"replay_{bench.clock}"))
+
+
+def large_value(bench: Bench) -> Iterator[Row]:
+    once = Bench(bench.scratch, 1)
+    for one_string, kind in enumerate(("small objects", "one string")):
+        ours, dbos, _ = once.agent_work("large", [one_string], [one_string]).values()
+        ways = ("step", "replay", "argument", "result", "signal")
+        stalls = ", ".join(f"{way} {ours[f'{way}_{bench.clock}']:.0f}" for way in ways)
+        peer = ", ".join(f"{way} {dbos[f'{way}_{bench.clock}']:.0f}" for way in ways[:2])
+        yield Row(f"Longest stall, 15 MiB of {kind}", f"{stalls} ms (DBOS: {peer})")
+
+
+def fan_out(bench: Bench) -> Iterator[Row]:
+    found = Bench(bench.scratch, 1).agent_work("fan_out", [10_000], [500])
+    for run, work in (
+        ("first", "A child in a fan-out of 10,000"),
+        ("replay", "The same, replayed"),
+    ):
+        ours, stock, tuned = (figures[f"{run}_{bench.clock}"] for figures in found.values())
+        yield Row(work, f"{ours:.2f} ms (DBOS, of 500: {stock:.2f}, tuned {tuned:.2f})")
+
+
 def throughput(bench: Bench) -> Iterator[Row]:
     found = bench.medians(
         {
@@ -101,7 +166,7 @@ def throughput(bench: Bench) -> Iterator[Row]:
     many, each, one, notice, huey, dbos = (
         best(found, n) for n in ("many", "each", "one", "notice", "huey", "dbos")
     )
-    bench.rates["No-op tasks"] = {"creche": many, "huey": huey, "DBOS": dbos}
+    bench.rates["No-op tasks: tasks/s"] = {"creche": many, "huey": huey, "DBOS": dbos}
     yield Row("No-op tasks, 64 submitters", versus(many, huey, dbos))
     yield Row("The same, awaiting each result in turn", versus(each, huey, dbos))
     yield Row("The same, each with an inbox notice", versus(notice, huey, dbos))
@@ -131,7 +196,11 @@ def slow_disk(bench: Bench) -> Iterator[Row]:
         }
     )
     many, huey, dbos = (best(found, name) for name in ("many", "huey", "dbos"))
-    bench.rates["With 2 ms added to each fsync"] = {"creche": many, "huey": huey, "DBOS": dbos}
+    bench.rates["With 2 ms added to each fsync: tasks/s"] = {
+        "creche": many,
+        "huey": huey,
+        "DBOS": dbos,
+    }
     yield Row("64 submitters, 2 ms added to each fsync", versus(many, huey, dbos))
 
 
@@ -148,7 +217,7 @@ def steps(bench: Bench) -> Iterator[Row]:
         "DBOS": bench.peer("dbos", 128, 64, "--steps", 10, "--samples", 2),
     }
     rates = {name: figures["tasks_per_s"] for name, figures in bench.medians(trials).items()}
-    bench.rates["Tasks of 10 durable steps"] = rates
+    bench.rates["Tasks of 10 durable steps: tasks/s"] = rates
     ours, dbos = rates.values()
     measured = f"{ours:,.0f}/s: {ours / dbos:.0f}x DBOS ({dbos:,.0f})"
     yield Row("10 durable steps a task, 64 at a time", measured)
@@ -212,27 +281,46 @@ def steady(bench: Bench) -> Iterator[Row]:
         yield Row(f"Ten minutes of load: peak {name} in each two", measured)
 
 
-SECTIONS = {
+Section = Callable[[Bench], Iterator[Row]]
+LEADING: dict[str, Section] = {
+    **{
+        f"{name}{suffix}": functools.partial(agent_loop, size, at_once, tasks, bool(suffix))
+        for suffix in ("", "_sdk")
+        for name, size, at_once, tasks in (
+            ("agents", "3 KB", 48, (288, 48)),
+            ("one_agent", "3 KB", 1, (40, 12)),
+            ("long_replies", "120 KB", 8, (16, 8)),
+        )
+    },
+    "replay": functools.partial(replay, False),
+    "replay_sdk": functools.partial(replay, True),
+    **{section.__name__: section for section in (throughput, large_value, fan_out)},
+}
+SECTIONS: dict[str, Section] = LEADING | {
     section.__name__: section
-    for section in (throughput, slow_disk, reported, steps, cancel, loop, size, steady)
+    for section in (slow_disk, reported, steps, cancel, loop, size, steady)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure creche beside huey and DBOS.")
-    parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(SECTIONS)}")
+    parser.add_argument("sections", nargs="*", help=f"leading, or any of: {', '.join(SECTIONS)}")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--dir", type=Path, default=Path(), help="a directory on the disk to test")
     parser.add_argument("--chart", type=Path, help="where to write an SVG of the rates")
+    parser.add_argument(
+        "--cpu", action="store_true", help="time agent work by the processor, for a busy machine"
+    )
     args = parser.parse_args()
-    if unknown := set(args.sections) - set(SECTIONS):
+    names = list(LEADING) if args.sections == ["leading"] else args.sections or list(SECTIONS)
+    if unknown := set(names) - set(SECTIONS):
         parser.error(f"no section {min(unknown)!r}; choose from {', '.join(SECTIONS)}")
 
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
     print("| Work | Measured |\n|---|---|")
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=args.dir) as scratch:
-        bench = Bench(Path(scratch).resolve(), args.rounds)
-        for name in args.sections or SECTIONS:
+        bench = Bench(Path(scratch).resolve(), args.rounds, "cpu_ms" if args.cpu else "ms")
+        for name in names:
             for row in SECTIONS[name](bench):
                 print(row, flush=True)
     if args.chart and bench.rates:

@@ -5,7 +5,6 @@
 pickle, which only writes and checks nothing, is there as a yardstick for the machine.
 """
 
-import dataclasses
 import functools
 import pickle
 import time
@@ -13,39 +12,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from anthropic.types import Message
-
-TEXT = "The quick brown fox jumps over the lazy dog. " * 2
-
-
-@dataclasses.dataclass
-class Block:
-    type: str
-    text: str
-    id: str | None = None
-    input: dict[str, Any] | None = None
-
-
-@dataclasses.dataclass
-class Reply:
-    content: list[Block]
-    stop_reason: str
+from conversations import LARGE, SMALL, Reply, as_dataclass, as_json
 
 
 def replies(count: int) -> Iterator[tuple[str, Any, Any]]:
     """The name, annotation and value of each form of a reply that has this many blocks."""
-    blocks: list[dict[str, Any]] = [
-        {"type": "text", "text": f"{n} {TEXT}"}
-        if n % 4
-        else {"type": "tool_use", "id": f"t{n}", "name": "get", "input": {"q": TEXT, "page": n}}
-        for n in range(count)
-    ]
-    usage = {"input_tokens": 1, "output_tokens": 1}
-    body = {"id": "m", "type": "message", "role": "assistant", "model": "m", "usage": usage}
-    parts = [Block(b["type"], b.get("text", ""), b.get("id"), b.get("input")) for b in blocks]
-    yield "dataclass blocks", Reply, Reply(parts, "end_turn")
-    yield "dataclass blocks, no annotation", Any, Reply(parts, "end_turn")
-    yield "plain dicts", dict[str, Any], body | {"content": blocks}
-    yield "anthropic's Message", Message, Message.model_validate(body | {"content": blocks})
+    body = as_json(count)
+    yield "dataclass blocks", Reply, as_dataclass(body)
+    yield "dataclass blocks, no annotation", Any, as_dataclass(body)
+    yield "plain dicts", dict[str, Any], body
+    yield "anthropic's Message", Message, Message.model_validate(body)
 
 
 def microseconds(work: Callable[[], object]) -> float:
@@ -65,7 +41,7 @@ def main() -> None:
     from creche.model.values.codec import codec_for
 
     print("| Value | Stored, KB | Store, µs | Replay, µs | pickle, µs |\n|---|---|---|---|---|")
-    for count in (22, 880):
+    for count in (SMALL, LARGE):
         for name, annotation, value in replies(count):
             codec = codec_for(annotation)
             text = codec.encode(value, name)
