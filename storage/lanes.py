@@ -35,6 +35,8 @@ _SLICE = 256
 _LOOKS = 16
 #: After so many tasks that were parked have left one backlog, other tasks get every second slot.
 _CROWD = 64
+#: The intakes of a host that still accepts new tasks.
+_OPEN = (Intake.ALL, Intake.OWN)
 
 #: A lane, and the scope and key of an owner.
 _LaneOwner = tuple[str, Scope, str]
@@ -82,6 +84,8 @@ class Lanes:
         """Update the counts of slots and queues for a task that has just changed."""
         task_id, lane = record.task_id, record.lane
         if lane is None or lane not in self.slots:
+            if record.waiting_on is Waiting.LANE and lane in self.remote:
+                self.stirred = True  # it is yet to be routed
             return
         ours = record.holder == self.host
         if ours and record.waiting_on is None:
@@ -132,7 +136,7 @@ class Lanes:
         """Whether a new task can start in the commit that creates it."""
         assert record.lane is not None
         return (
-            self.intake in (Intake.ALL, Intake.OWN)
+            self.intake in _OPEN
             and record.lane not in self._backlog
             and not self._returning[record.lane]
             and self._fits(record)
@@ -169,7 +173,7 @@ class Lanes:
         """Give the free slots to parked tasks that want them back, and then to queued tasks."""
         if not self.stirred:
             return
-        more = bool(self.remote) and self.intake is Intake.ALL and self._route_remote(tx)
+        more = bool(self.remote) and self.intake in _OPEN and self._route_remote(tx)
         for lane, returning in self._returning.items():
             if returning:
                 self._readmit(tx, lane)

@@ -6,6 +6,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypedDict
 
 import attrs
@@ -13,7 +14,7 @@ import attrs
 from creche.actors.registry import Registry
 from creche.actors.session_cleanup import SessionCleanup
 from creche.actors.timers.wall_clock import Clock
-from creche.model import validation
+from creche.model import start_times, validation
 from creche.model.enums import NotifyPolicy, Runtime
 from creche.model.errors import InvalidInput
 from creche.model.published import DEFAULTED, Published, unknown_name
@@ -39,6 +40,13 @@ class SpawnOptions(TypedDict, total=False):
     key: str | None
     #: While the session has an active task of this kind, give that one instead of a second.
     exclusive: str | None
+    #: Start no sooner than this. It must have a time zone.
+    at: datetime | None
+    #: Start no sooner than so many seconds from now.
+    delay: float | timedelta | None
+    #: Start once no call has come under the ``key`` for so many seconds, with the last one's
+    #: arguments.
+    debounce: float | timedelta | None
     notify: NotifyPolicy | str | None
     #: In place of the definition's. ``math.inf`` lifts it.
     timeout: float | None
@@ -179,6 +187,8 @@ def request_for(
             raise TypeError(f"spawn has no option {name!r}; it takes {', '.join(_OPTIONS)}")
         if value is not None:
             fields[name] = _OPTIONS[name](value, name)
+    if "at" in fields or "delay" in fields or "debounce" in fields:
+        fields = start_times.with_start(fields, now)
     if "lane" in options:
         config.lane(fields["lane"])
     if not isinstance(lane := config.lanes.get(fields["lane"]), int | None):
@@ -246,6 +256,9 @@ _OPTIONS: dict[str, Any] = {
     "task": validation.prose,
     "key": validation.name,
     "exclusive": validation.name,
+    "at": start_times.moment,
+    "delay": start_times.pause,
+    "debounce": start_times.pause,
     "notify": lambda value, _: NotifyPolicy(value),
     "timeout": validation.time_limit,
     "lane": validation.name,

@@ -8,7 +8,16 @@ from creche.model.errors import InvalidInput
 
 W = TypeVar("W", bound=Word)
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86_400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86_400),
+    "ms": 0.001,
+}
+_NUMBER = r"\d+(?:\.\d*)?|\.\d+"
+_AMOUNT = rf"({_NUMBER}) ?({'|'.join(_UNITS)})(?![a-z]) ?"
 
 
 def word(kind: type[W], typed: str | None) -> W | None:
@@ -23,8 +32,11 @@ def checked_limit(limit: int | None) -> int | None:
 
 
 def seconds(typed: str, option: str, *, allow_zero: bool = False) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([smhd]?)", typed.strip().lower())
-    if not match or not (allow_zero or float(match[1])):
+    """A number of seconds, or amounts with their units, as in ``1h30m`` or ``2 days``."""
+    text = typed.strip().lower()
+    text += "s" if re.fullmatch(_NUMBER, text) else ""
+    total = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
+    if not re.fullmatch(f"(?:{_AMOUNT})+", text) or not (allow_zero or total):
         what = "a time" if allow_zero else "a time above zero"
         raise InvalidInput(f"{option} takes {what}, such as 30, 90s, 5m or 2h; got {typed!r}")
-    return float(match[1]) * _UNITS[match[2]]
+    return total

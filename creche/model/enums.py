@@ -86,6 +86,8 @@ class TerminalOutcome(Word):
 class Waiting(Word):
     """Why an active task is not working."""
 
+    #: It was spawned to start later.
+    START = "start"
     LANE = "lane"
     BACKOFF = "backoff"
     SLEEP = "sleep"

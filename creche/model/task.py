@@ -112,6 +112,9 @@ class TaskFields:
     priority: int = 0
     key: str | None = None
     exclusive: str | None = None
+    #: The earliest that it may begin, if it was spawned with ``at``, ``delay`` or ``debounce``.
+    start_at: int | None = None
+    debounce: float | None = None
     resume: bool = False
     timeout: float | None = None
     #: How long the final notice waits in the inbox before it is sent to the channel instead.

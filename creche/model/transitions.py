@@ -255,8 +255,42 @@ class Backoff:
 
 
 @attrs.frozen
+class Debounce(_Named):
+    """Another call has come for a task that has not begun, and takes the place of the last."""
+
+    kind = "debounced"
+    taken: ClassVar = ("label", "task", "priority", "lane", "timeout", "defaults_due", "debounce")
+    #: The task that the call would have made.
+    call: TaskRow
+
+    def changes(self, record: TaskRow, now: int) -> Changes:
+        return {name: getattr(self.call, name) for name in self.taken} | {
+            "start_at": self.call.start_at,
+            "waiting_on": Waiting.START,
+            "waiting_for": None,
+            "wake_at": self.call.start_at,
+            "queued_by": self.call.queued_by,
+            "last_event_at": now,
+        }
+
+
+@attrs.frozen
+class AwaitTurn:
+    """A debounced task is due, but an earlier one with its key has not ended."""
+
+    #: The short id of that task.
+    ahead: str
+
+    def changes(self, record: TaskRow, now: int) -> Changes:
+        return {"waiting_for": self.ahead, "wake_at": None, "last_event_at": now}
+
+    def entry(self) -> tuple[str, str | None]:
+        return "waiting", f"for task {self.ahead}"
+
+
+@attrs.frozen
 class Wake(_Named):
-    """A backoff is over, or an unloaded task is needed. Either now waits for a slot."""
+    """Its start has come, its backoff is over, or it is unloaded and needed. It wants a slot."""
 
     kind = "ready"
     #: Milliseconds of its timeout used so far, including the time that it was unloaded.
@@ -570,6 +604,8 @@ _RUNNING = frozenset({Status.RUNNING})
 TRANSITIONS: Mapping[Status, Mapping[type[Event], frozenset[Status]]] = {
     Status.QUEUED: {
         **_staying(Status.QUEUED, Progress, Wake, Signalled, RequestCancel, RefuseCancel, Hold),
+        Debounce: _QUEUED,
+        AwaitTurn: _QUEUED,
         Route: _QUEUED,
         Claim: _RUNNING,
         Start: _RUNNING,

@@ -309,6 +309,16 @@ UPDATE tasks SET was_parked = TRUE WHERE ended_at IS NULL AND resume AND 'waitin
         'waiting', 'continued', 'progress', 'retrying', 'step', 'child', 'sleep', 'answer')
     ORDER BY seq DESC LIMIT 1);
 
+-- A key names one task, or else all the debounced tasks that take turns under it.
+ALTER TABLE tasks ADD COLUMN start_at INTEGER;
+ALTER TABLE tasks ADD COLUMN debounce REAL;
+DROP INDEX tasks_by_key;
+CREATE UNIQUE INDEX tasks_by_key
+    ON tasks (owner_key, scope_kind, key, iif(debounce IS NULL, '', task_id)) WHERE key IS NOT NULL;
+CREATE INDEX tasks_debounced ON tasks (owner_key, scope_kind, key)
+    WHERE debounce IS NOT NULL AND ended_at IS NULL;
+CREATE INDEX tasks_backing_off ON tasks (queued_by) WHERE waiting_on = 'backoff' AND holder IS NULL;
+
 -- The journal: one row for each step, sleep, wait and child that a body has asked for.
 CREATE TABLE entries (
     task_id TEXT NOT NULL REFERENCES tasks (task_id) ON DELETE CASCADE,

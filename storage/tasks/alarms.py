@@ -1,4 +1,4 @@
-"""Deadlines of the tasks that no host holds: the end of a sleep, a backoff or a timeout.
+"""Deadlines of the tasks that no host holds: a later start, a sleep, a backoff or a timeout.
 
 A task that a host holds has its timers in that host's memory. For any other, the deadline is in
 its row, and whichever host is open when it passes acts on it here.
@@ -18,7 +18,7 @@ from creche.storage import uptime, waits
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
-from creche.storage.tasks import after_run, cancel
+from creche.storage.tasks import after_run, cancel, later_starts
 
 #: The most tasks that one commit wakes. The loop then begins to replay them all in one turn.
 _SLICE = 32
@@ -42,6 +42,8 @@ def ring_alarms(tx: Transaction) -> None:
             cancel.stop_if_unattended(tx, attrs.evolve(record, cleans_up=False))
         elif record.waiting_on is Waiting.BACKOFF:
             tx.apply(record, Wake())
+        elif record.waiting_on is Waiting.START:
+            later_starts.release(tx, record)
     expired = "WHERE expires_at IS NOT NULL AND expires_at <= ? ORDER BY expires_at LIMIT ?"
     for record in tx.tasks(expired, (uptime.at(tx, tx.now), _SLICE)):
         waits.wake(tx, record)
@@ -49,7 +51,7 @@ def ring_alarms(tx: Transaction) -> None:
 
 def has_work_ahead(tx: Transaction) -> bool:
     """Whether an alarm is due now, or a task that failed on this host has yet to be tried again."""
-    query = f"SELECT 1 FROM tasks {_ALARMED} AND waiting_on = 'backoff' AND queued_by = ?"
+    query = "SELECT 1 FROM tasks WHERE waiting_on = 'backoff' AND holder IS NULL AND queued_by = ?"
     due = next_alarm(tx)
     return (due is not None and due <= tx.now) or rows.exists(tx, query, (tx.host,))
 

@@ -24,7 +24,7 @@ from creche.model.transitions import (
 )
 from creche.storage import flows, journal_entries, notices, waits
 from creche.storage.db.transaction import JOBS, Transaction
-from creche.storage.tasks import payloads
+from creche.storage.tasks import later_starts, payloads
 
 
 def note_late(tx: Transaction, record: TaskRow, outcome: Outcome) -> None:
@@ -69,6 +69,8 @@ def _close(tx: Transaction, before: TaskRow, outcome: Outcome, at: int | None) -
         payloads.put(tx, record.task_id, payloads.RESULT, outcome.result)
     if announces_end(before):
         record = notices.announce_end(tx, record, outcome)
+    if record.debounce is not None:
+        later_starts.pass_turn(tx, record)
     if record.runtime is Runtime.CRON:
         tx.changes.notify(JOBS)  # the next run may have been waiting for this one
     flow_id = record.parent_flow_id

@@ -25,6 +25,11 @@ def put(tx: Transaction, task_id: str, kind: str, value: str) -> None:
         tx.append(_PUT, (task_id, kind, "", 0, value))
 
 
+def replace(tx: Transaction, task_id: str, kind: str, value: str) -> None:
+    tx.write("DELETE FROM journal WHERE task_id = ? AND kind = ?", (task_id, kind))
+    put(tx, task_id, kind, value)
+
+
 def get(db: Source, task_id: str, kind: str) -> str | None:
     query = "SELECT value FROM journal WHERE task_id = ? AND kind = ?"
     found = list(db.execute(query, (task_id, kind)))

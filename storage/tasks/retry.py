@@ -16,7 +16,7 @@ from creche.model.task import Owner, TaskRow, draft
 from creche.model.transitions import Retried
 from creche.storage import flows, journal_entries
 from creche.storage.db.transaction import Transaction
-from creche.storage.tasks import payloads, queries, spawn
+from creche.storage.tasks import later_starts, payloads, queries, spawn
 
 _INHERITED = (
     "definition",
@@ -94,11 +94,15 @@ def go_on_as_child(tx: Transaction, old_id: str, order: TaskRow, arguments: str)
         old = tx.task(old.retried_as)
     if old is None or obstacle(old) or not payloads.is_at_hand(tx, old):
         return old
+    if later_starts.is_gathering(old):
+        return None  # it never began, so the parent's calls make the burst again
     if twin := spawn.exclusive_twin(tx, order):
         return twin
     tx.apply(old, Retried(order.task_id))
-    # The old task keeps the key, since a key names only one task.
-    new = spawn.enqueue(tx, attrs.evolve(order, key=None, retry_of=old.task_id), arguments)
+    if old.debounce is not None:
+        arguments = payloads.arguments_of(tx, old.task_id)  # those of the burst's last call
+    order = attrs.evolve(order, retry_of=old.task_id, **later_starts.kept_by_retry(old))
+    new = spawn.enqueue(tx, order, arguments)
     _hand_on(tx, old, new, [])
     return new
 
@@ -117,7 +121,7 @@ def in_flow(tx: Transaction, flow_id: str, owner: Owner, token: str | None, new_
 
 
 def _successor(tx: Transaction, old: TaskRow, new_id: str) -> TaskRow:
-    fields = {name: getattr(old, name) for name in _INHERITED}
+    fields = {name: getattr(old, name) for name in _INHERITED} | later_starts.kept_by_retry(old)
     flow = None if old.heads_flow else flows.managed(tx, old.parent_flow_id or "")
     if flow is not None and (flow.closed or flow.cancel_requested_at is not None):
         flow = None

@@ -11,7 +11,8 @@ from creche.model.task import TaskRow, from_fields
 from creche.storage import definitions, flows
 from creche.storage.db import rows
 from creche.storage.db.transaction import RunStart, Transaction
-from creche.storage.tasks import payloads
+from creche.storage.lanes import CLIENT
+from creche.storage.tasks import later_starts, payloads
 
 #: Whether stored arguments mean the same as those of the call in hand.
 Same = Callable[[str], bool]
@@ -27,6 +28,10 @@ def spawn(tx: Transaction, draft: TaskRow, arguments: str, same: Same) -> TaskRo
         draft = definitions.with_defaults(tx, draft)
     if draft.parent_flow_id is not None and not draft.heads_flow and not draft.attached:
         require_open(flows.owned(tx, draft.parent_flow_id, draft.owner))
+    if draft.debounce is not None and (
+        gathering := later_starts.join_burst(tx, _awaiting_start(tx, draft), arguments)
+    ):
+        return gathering
     return enqueue(tx, draft, arguments)
 
 
@@ -35,6 +40,9 @@ def spawn_child(
 ) -> TaskRow:
     """The child that ``make`` spawns or finds for a running task."""
     require_wanted(parent)
+    if draft.attached:
+        for ahead in later_starts.sharing_key(tx, draft):
+            _require_outside_lineage(tx, ahead, parent)
     # This may be a second try, after a commit that was wrongly reported to have failed.
     child = tx.task(draft.task_id) or make()
     if draft.attached and child.task_id != draft.task_id:
@@ -44,19 +52,29 @@ def spawn_child(
 
 def enqueue(tx: Transaction, draft: TaskRow, arguments: str) -> TaskRow:
     """Add a new task, and start it in this commit if its lane has a free slot."""
-    remote = draft.remote or draft.lane in tx.lanes.remote
+    admitted = False
+    if draft.start_at is not None and later_starts.must_wait(tx, draft):
+        draft = _awaiting_start(tx, draft)
+    elif draft.remote or draft.lane in tx.lanes.remote:
+        draft = from_fields(TaskRow, vars(draft) | {"remote": True, "backed": True})
     # A retry is always queued: this host may lack its definition, and its journal is not copied
     # yet.
-    admitted = not remote and draft.retry_of is None and tx.lanes.admits(draft)
-    if remote:
-        draft = from_fields(TaskRow, vars(draft) | {"remote": True, "backed": True})
-    elif not admitted:
+    elif not (admitted := draft.retry_of is None and tx.lanes.admits(draft)):
         draft = from_fields(
             TaskRow, vars(draft) | {"waiting_on": Waiting.LANE, "queued_by": tx.host}
         )
     add(tx, draft)
     payloads.put(tx, draft.task_id, payloads.ARGUMENTS, arguments)
     return tx.lanes.start(tx, draft, RunStart(arguments)) if admitted else draft
+
+
+def _awaiting_start(tx: Transaction, draft: TaskRow) -> TaskRow:
+    """A task of a remote lane waits here too, and is then routed as if a client had queued it."""
+    remote = draft.remote or draft.lane in tx.lanes.remote
+    waiting = {"waiting_on": Waiting.START, "wake_at": draft.start_at, "remote": False}
+    return from_fields(
+        TaskRow, vars(draft) | waiting | {"queued_by": CLIENT if remote else tx.host}
+    )
 
 
 def add(tx: Transaction, record: TaskRow) -> None:
@@ -100,10 +118,17 @@ def _keyed_twin(tx: Transaction, draft: TaskRow, same: Same) -> TaskRow | None:
     twin = next(rows.select(tx, f"{_OWNED} AND key = ?", (*draft.owner, draft.key)), None)
     if twin is None:
         return None
-    if twin.definition == draft.definition and same(payloads.arguments_of(tx, twin.task_id)):
+    if twin.definition != draft.definition:
+        how = f"with {twin.definition}"
+    elif (twin.debounce is None) != (draft.debounce is None):
+        how = "without debounce" if twin.debounce is None else "with debounce"
+    elif draft.debounce is not None:
+        return None
+    elif same(payloads.arguments_of(tx, twin.task_id)):
         return twin
-    what = "other arguments" if twin.definition == draft.definition else twin.definition
+    else:
+        how = "with other arguments"
     raise Conflict(
-        f"the key {draft.key!r} belongs to task {twin.short_id}, which was spawned with {what}; "
+        f"the key {draft.key!r} belongs to task {twin.short_id}, which was spawned {how}; "
         "give different work a different key"
     )

@@ -313,3 +313,13 @@ async def test_a_visitors_definitions_are_no_reason_to_refuse_a_name(state, open
     async with visiting, creche.open_client(state, environment=machine) as client:
         await client.session("me").spawn("listen")
         assert [task.definition for task in await client.list()] == ["listen"]
+
+
+@on_each_client
+async def test_a_clients_burst_is_one_run_with_the_last_arguments(client, serving):
+    me = client.session("me")
+    first = await me.spawn(write("Ants"), key="k", debounce=3600)
+    assert (await client.get(first.id)).waiting_on == "start"
+    await me.spawn("write", {"title": "Bees"}, key="k", debounce=0.01)
+    with serving():
+        assert (await first.result()).title == "Bees"

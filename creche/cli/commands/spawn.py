@@ -10,6 +10,7 @@ from creche.cli.commands.run import OWNER, TIMED_OUT, failure
 from creche.cli.invocation import Cli
 from creche.cli.options import seconds
 from creche.cli.terminal import say, say_json, warn
+from creche.cli.typed_times import moment
 from creche.model.values.json_text import parse
 from creche.storage import hosts
 from creche.storage.db.read_only import is_alive
@@ -24,6 +25,9 @@ def spawn(
     session: str | None = None,
     key: str | None = None,
     exclusive: str | None = None,
+    at: str | None = None,
+    delay: str | None = None,
+    debounce: str | None = None,
     label: str | None = None,
     lane: str | None = None,
     priority: int = 0,
@@ -41,6 +45,9 @@ def spawn(
         session: The session that owns it. The default is the system owner "cli".
         key: Spawning the same call under the same key again gives the same task.
         exclusive: While its owner has an active task of this kind, give that one.
+        at: Start no sooner than this: '2030-01-31 09:00 Europe/Oslo', or 'tomorrow 9am local'.
+        delay: Start no sooner than this long from now: seconds, or as in 90s, 5m, 1h30m.
+        debounce: Start once no call has come under the --key for this long, with the last one.
         label: A title for lists.
         lane: In place of the definition's.
         priority: Among queued tasks, the higher starts first.
@@ -60,6 +67,9 @@ def spawn(
             given,
             key=key,
             exclusive=exclusive,
+            at=None if at is None else moment(at, "--at", cli.now()),
+            delay=None if delay is None else seconds(delay, "--delay", allow_zero=True),
+            debounce=None if debounce is None else seconds(debounce, "--debounce", allow_zero=True),
             label=label,
             lane=lane,
             priority=priority,

@@ -87,6 +87,8 @@ _EXTRAS = (
     "priority",
     "key",
     "exclusive",
+    "start_at",
+    "debounce",
     "resume",
     "timeout",
     "remote",

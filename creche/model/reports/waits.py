@@ -95,6 +95,10 @@ def _words(
 ) -> str:
     left = None if until is None else span(until - now)
     match on:
+        case Waiting.START:
+            if until is None:
+                return f"waiting for task {name}, which has the same key, to end"
+            return f"starts in {left}" if until > now else "due to start, once a host is open"
         case Waiting.LANE:
             return f'waiting for a slot in lane "{task.lane}"'
         case Waiting.BACKOFF if name:
