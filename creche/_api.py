@@ -48,8 +48,11 @@ from creche.model.plugins import (
 )
 from creche.model.reports.as_json import as_json
 from creche.model.reports.audit import AuditCode, AuditSummary, Finding, FindingKind, Severity
+from creche.model.reports.capacity import HostReport, LaneReport
 from creche.model.reports.maintenance import Maintenance
 from creche.model.reports.status import StatusReport, Summary
+from creche.model.reports.throughput import Throughput
+from creche.model.reports.tracebacks import without_own_frames
 from creche.model.reports.waits import WaitReport, describe_wait
 from creche.model.settings import Retry, RetryAfter, Settings
 from creche.model.task import CancelResult, Origin, Outcome, TaskEvent, TaskRecord
@@ -121,8 +124,10 @@ __all__ = [
     "Gone",
     "Host",
     "HostClosed",
+    "HostReport",
     "HostStatistics",
     "InvalidInput",
+    "LaneReport",
     "Lifecycle",
     "LifecycleWrapper",
     "Link",
@@ -170,6 +175,7 @@ __all__ = [
     "TaskHandle",
     "TaskRecord",
     "TerminalOutcome",
+    "Throughput",
     "Tracer",
     "UnusableLedger",
     "Wait",
@@ -191,4 +197,5 @@ __all__ = [
     "run_command",
     "task",
     "wait_first",
+    "without_own_frames",
 ]

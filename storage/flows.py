@@ -102,7 +102,12 @@ def owned(db: Source, flow_id: str, owner: Owner) -> FlowRecord:
 
 
 def newest_first(
-    db: Source, owner_key: str | None = None, status: FlowStatus | None = None
+    db: Source,
+    owner_key: str | None = None,
+    status: FlowStatus | None = None,
+    *,
+    only_managed: bool = False,
+    after: FlowRecord | None = None,
 ) -> Iterator[FlowRecord]:
     """Flows of both kinds: one owner's, or all."""
     whose, bindings = ("TRUE", ()) if owner_key is None else ("owner_key = ?", (owner_key,))
@@ -110,6 +115,10 @@ def newest_first(
     if status is not None:
         row = f"status = '{status}'"
         head = _HEADS.get(status, f"{row} AND status != 'succeeded'")  # as its index has it
+    if only_managed:
+        head = "0"
+    if after is not None:
+        whose += f" AND created_at <= {after.created_at:d}"
     order = "ORDER BY created_at DESC, seq DESC"
     found = heapq.merge(
         select(db, f"WHERE {whose} AND {row} {order}", bindings),
@@ -117,7 +126,12 @@ def newest_first(
         key=lambda flow: (flow.created_at, flow.flow_id),
         reverse=True,
     )
-    return (flow for flow in found if status in (None, flow.status))
+    return (
+        flow
+        for flow in found
+        if status in (None, flow.status)
+        and (after is None or (flow.created_at, flow.flow_id) < (after.created_at, after.flow_id))
+    )
 
 
 def tasks_of(

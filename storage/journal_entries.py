@@ -89,16 +89,23 @@ def get(db: Source, task_id: str, key: Key) -> Entry | None:
     return next(map(_entry_of, list(found)), None)
 
 
-def steps(db: Source, task_id: str) -> list[StepRecord]:
+def steps(
+    db: Source, task_id: str, start: int = 0, limit: int | None = None, *, values: bool = True
+) -> list[StepRecord]:
+    """A negative ``start`` counts from the end."""
+    own = "FROM entries WHERE task_id = ?1 AND kind = 'step'"
+    if start < 0:
+        [(start,)] = db.execute(f"SELECT max(0, count(*) + ?2) {own}", (task_id, start))
     query = f"""
-        SELECT {_COLUMNS}, iif(status = 'succeeded', value, NULL) FROM entries
-        WHERE task_id = ? AND kind = 'step' {_IN_ORDER}
+        SELECT {_COLUMNS}, iif(?4 AND status = 'succeeded', value, NULL) FROM entries
+        WHERE rowid IN (SELECT rowid {own} {_IN_ORDER} LIMIT ?3 OFFSET ?2) {_IN_ORDER}
     """
-    return step_records(map(_entry_of, db.execute(query, (task_id,))))
+    found = db.execute(query, (task_id, start, limit or -1, values))
+    return step_records(map(_entry_of, found), start)
 
 
-def step_records(entries: Iterable[Entry]) -> list[StepRecord]:
-    """The steps among entries that are in order."""
+def step_records(entries: Iterable[Entry], first: int = 0) -> list[StepRecord]:
+    """The steps among entries that are in order. Their positions count from ``first``."""
     return [
         StepRecord(
             position=position,
@@ -110,7 +117,7 @@ def step_records(entries: Iterable[Entry]) -> list[StepRecord]:
             started_at=step.started_at,
             ended_at=step.ended_at,
         )
-        for position, step in enumerate(e for e in entries if e.key.kind == journal.STEP)
+        for position, step in enumerate((e for e in entries if e.key.kind == journal.STEP), first)
     ]
 
 

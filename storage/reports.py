@@ -96,8 +96,9 @@ def audit(db: Source, now: int, settings: Settings, ledger: Ledger) -> list[Find
 
 
 def summary(db: Source) -> Summary:
+    [(blocked,)] = db.execute("SELECT count(*) FROM tasks WHERE terminal_outcome = 'blocked'")
     tallies = db.execute("SELECT status, runtime, tasks FROM tallies")
-    return statuses.tally((Status(status), Runtime(runtime), n) for status, runtime, n in tallies)
+    return statuses.tally(((Status(s), Runtime(runtime), n) for s, runtime, n in tallies), blocked)
 
 
 def status(db: Source, now: int, settings: Settings, ledger: Ledger) -> StatusReport:

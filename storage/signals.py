@@ -47,22 +47,30 @@ class Signal(NamedTuple):
 
 
 def questions(
-    db: Source, now: int, *, task_id: str | None = None, owner: Owner | None = None, limit: int = -1
+    db: Source,
+    now: int,
+    *,
+    task_id: str | None = None,
+    owner: Owner | None = None,
+    prompted: bool = False,
+    start: int = 0,
+    limit: int = -1,
 ) -> list[Question]:
     """The waits that a signal sent now would answer, oldest first: a task's, an owner's or all."""
+    which = "prompt IS NOT NULL" if prompted else "TRUE"
     if task_id is not None:
-        return _questions(db, now, "waits.task_id = ?2", (task_id,), limit)
+        return _questions(db, now, f"{which} AND waits.task_id = ?2", (task_id,), limit, start)
     if owner is not None:
-        return _questions(db, now, "scope_kind = ?2 AND owner_key = ?3", owner, limit)
-    return _questions(db, now, "TRUE", (), limit)
+        which += " AND scope_kind = ?2 AND owner_key = ?3"
+    return _questions(db, now, which, owner or (), limit, start)
 
 
 def _questions(
-    db: Source, now: int, which: str, given: Sequence[Any], limit: int
+    db: Source, now: int, which: str, given: Sequence[Any], limit: int, start: int = 0
 ) -> list[Question]:
     query = f"""
         SELECT wait_id, task_id, name, prompt, schema, waits.created_at, deadline
-        FROM {ASKING} AND {which} ORDER BY waits.seq LIMIT {limit}
+        FROM {ASKING} AND {which} ORDER BY waits.seq LIMIT {limit} OFFSET {start}
     """
     return [
         Question(

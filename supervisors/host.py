@@ -31,10 +31,10 @@ from creche.storage.reported import Selector
 from creche.supervisors import inbox_and_events
 from creche.supervisors.definitions import Definition
 from creche.supervisors.host_options import Configuration
+from creche.supervisors.ledger_view import LedgerView
 from creche.supervisors.reported.lifecycle import Lifecycle, LifecyclePlugin
 from creche.supervisors.session import Session
 from creche.supervisors.supervision_tree import SupervisionTree, cause_in
-from creche.supervisors.task_view import View
 
 Deps = TypeVar("Deps")
 Deps_co = TypeVar("Deps_co", covariant=True)
@@ -61,7 +61,7 @@ class HostStatistics:
 
 @final
 @methods_on_either_loop
-class Host(View[Deps_co]):
+class Host(LedgerView[Deps_co]):
     """An open state directory, with every session's tasks in view. Get one from `open_host`."""
 
     def __init__(self, tree: SupervisionTree) -> None:

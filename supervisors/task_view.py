@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
@@ -17,7 +18,6 @@ from creche.actors.remote import RemoteFollower
 from creche.actors.timers.wall_clock import Clock
 from creche.model import validation
 from creche.model.enums import FlowStatus, NotifyPolicy, Runtime, Scope, Status
-from creche.model.errors import NotFound
 from creche.model.flows import FlowRecord
 from creche.model.journal import StepRecord
 from creche.model.notices import Notice
@@ -28,7 +28,7 @@ from creche.model.values import codec
 from creche.model.waits import Question
 from creche.storage import flows, journal_entries, notices, signals, wait_reports
 from creche.storage.db.ledger import Source
-from creche.storage.tasks import payloads, queries
+from creche.storage.tasks import pages, payloads, queries
 from creche.storage.tasks.list_filters import Filter, words_of
 from creche.storage.tasks.retry import go_on
 from creche.supervisors import cancel, inbox_and_events
@@ -86,28 +86,57 @@ class View(Generic[Deps_co]):
     async def list(
         self,
         *,
-        status: Status | str | None = None,
+        status: Status | str | Iterable[Status | str] | None = None,
+        blocked: bool | None = None,
         runtime: Runtime | str | None = None,
+        definition: str | None = None,
+        lane: str | None = None,
+        owner_key: str | None = None,
+        host_id: str | None = None,
+        under: str | None = None,
         text: str | None = None,
         asking: bool = False,
+        oldest_first: bool = False,
+        after: str | TaskRecord | None = None,
         limit: int | None = None,
     ) -> builtins.list[TaskRecord]:
         """Tasks, newest first.
 
         Args:
+            status: One status, or any of several.
+            blocked: Only those that are blocked or, if false, only those that are not.
+            host_id: Only those that this host holds.
+            under: The token of a task or a flow: only that task, that flow's tasks, and all their
+                descendants, detached ones too.
+            after: The last task of the page before, as its record or its token.
             text: Words that must all appear, in any case, among a task's ids, sessions, title,
                 definition, progress, error and summary. No index helps with this.
             asking: Only those that have an open `question`.
         """
         which = Filter(
             owner=self._owner,
-            status=None if status is None else Status(status),
+            status=_statuses(status),
+            blocked=blocked,
+            definition=_name(definition, "definition"),
+            lane=_name(lane, "lane"),
+            owner_key=_name(owner_key, "owner_key"),
+            holder=_name(host_id, "host_id"),
+            oldest_first=oldest_first,
             runtime=None if runtime is None else Runtime(runtime),
             words=words_of(text),
             asking_at=self._clock.now() if asking else None,
         )
-        most = _limit(limit)
-        return await self._registry.read(lambda db: queries.listing(db, which, most))
+        most, root = _limit(limit), _name(under, "under")
+        last = after if isinstance(after, TaskRecord) else _name(after, "after")
+
+        def query(db: Source) -> builtins.list[TaskRecord]:
+            page = which._replace(
+                under=root and pages.root_id(db, root, self._owner),
+                after=None if last is None else pages.place_of(db, last, self._owner),
+            )
+            return queries.listing(db, page, most)
+
+        return await self._registry.read(query)
 
     @overload
     async def waits(self, tasks: str | TaskRecord, /) -> WaitReport: ...  # type: ignore[overload-overlap]
@@ -142,9 +171,31 @@ class View(Generic[Deps_co]):
         record = await self._registry.read(lambda db: queries.require(db, token, self._owner))
         return await self._parts.handles.of(record)
 
-    async def history(self, token: str) -> builtins.list[TaskEvent]:
-        """Every change to a task, oldest first. Raises `NotFound` on a miss."""
-        return await self._about(token, lambda db, task: queries.history(db, task.task_id))
+    async def history(
+        self,
+        token: str,
+        *,
+        kinds: str | Iterable[str] | None = None,
+        progress: bool = True,
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[TaskEvent]:
+        """Every change to a task, oldest first. Raises `NotFound` on a miss.
+
+        Args:
+            kinds: Only events of these kinds.
+            progress: If false, progress reports are left out.
+            before: Only those before this `TaskEvent.cursor`.
+            limit: Only the last so many.
+        """
+        read = functools.partial(
+            queries.history,
+            kinds=None if kinds is None else [validation.name(k, "a kind") for k in _each(kinds)],
+            progress=progress,
+            before=None if before is None else validation.integer(before, "before", least=1),
+            limit=_limit(limit),
+        )
+        return await self._about(token, lambda db, task: read(db, task.task_id))
 
     async def cancel(self, token: str, *, reason: str | None = None) -> CancelResult:
         """Cancel a task and its descendants, and return once they have ended.
@@ -159,19 +210,29 @@ class View(Generic[Deps_co]):
             return cancel.NOT_FOUND
         return await self._parts.canceller.cancel(record, reason)
 
-    async def steps(self, token: str) -> builtins.list[StepRecord]:
+    async def steps(
+        self, token: str, *, start: int = 0, limit: int | None = None, values: bool = True
+    ) -> builtins.list[StepRecord]:
         """A task's steps in the order that they ended, and then any that have not.
 
         Those of an active remote task are fetched from its lane, by a host that has it.
+
+        Args:
+            start: The position of the first to give. A negative one counts from the end.
+            values: If false, no value is read, and each is ``None``.
 
         Raises:
             NotFound: There is no such task.
             CrecheError: Its lane is out of reach.
         """
+        start, most = validation.integer(start, "start"), _limit(limit)
         record = await self._about(token, lambda _, task: task)
         if (fetched := await self._parts.remote_follower.journal_of(record)) is not None:
-            return journal_entries.step_records(fetched)
-        return await self._registry.read(lambda db: journal_entries.steps(db, record.task_id))
+            entries = fetched if values else [entry._replace(value=None) for entry in fetched]
+            return journal_entries.step_records(entries)[start:][:most]
+        return await self._registry.read(
+            lambda db: journal_entries.steps(db, record.task_id, start, most, values=values)
+        )
 
     async def arguments(self, token: str) -> dict[str, Any]:
         """What a task was called with, as plain JSON by name. A reported task has nothing."""
@@ -207,16 +268,30 @@ class View(Generic[Deps_co]):
         )
         return await parts.handles.of(record)
 
-    async def questions(self, token: str | None = None) -> builtins.list[Question]:
-        """The unanswered waits for a signal, oldest first: a task's, or with no token, all."""
-        now = self._clock.now()
-        if token is None:
-            return await self._registry.read(
-                lambda db: signals.questions(db, now, owner=self._owner)
-            )
-        return await self._about(
-            token, lambda db, task: signals.questions(db, now, task_id=task.task_id)
+    async def questions(
+        self,
+        token: str | None = None,
+        *,
+        prompted: bool = False,
+        start: int = 0,
+        limit: int | None = None,
+    ) -> builtins.list[Question]:
+        """The unanswered waits for a signal, oldest first: a task's, or with no token, all.
+
+        Args:
+            prompted: Only those that have a prompt.
+            start: How many to pass over.
+        """
+        read = functools.partial(
+            signals.questions,
+            now=self._clock.now(),
+            prompted=prompted,
+            start=validation.integer(start, "start", least=0),
+            limit=_limit(limit) or -1,
         )
+        if token is None:
+            return await self._registry.read(lambda db: read(db, owner=self._owner))
+        return await self._about(token, lambda db, task: read(db, task_id=task.task_id))
 
     async def question(self, token: str) -> Question | None:
         """The oldest of a task's `questions`."""
@@ -280,22 +355,28 @@ class View(Generic[Deps_co]):
     async def flow(self, token: str) -> FlowHandle[Deps_co]:
         """A flow by its id, its short id, or its owner's key. Raises `NotFound` on a miss."""
         token = validation.name(token, "token")
-        flow = await self._registry.read(lambda db: queries.find_flow(db, token, self._owner))
-        if flow is None:
-            raise NotFound(f"Flow not found: {token}")
+        flow = await self._registry.read(lambda db: pages.flow_named(db, token, self._owner))
         return self._flow_handle(flow)
 
     async def flows(
-        self, *, status: FlowStatus | str | None = None, limit: int | None = None
+        self,
+        *,
+        status: FlowStatus | str | None = None,
+        managed: bool = False,
+        after: str | None = None,
+        limit: int | None = None,
     ) -> builtins.list[FlowRecord]:
-        """Flows, newest first."""
+        """Flows, newest first: all or only the ``managed``, and ``after`` the token of one."""
         wanted = None if status is None else FlowStatus(status)
-        most, owner = _limit(limit), self._owner
+        most, owner, token = _limit(limit), self._owner, _name(after, "after")
 
         def query(db: Source) -> builtins.list[FlowRecord]:
             if owner is not None and owner.scope is not Scope.SESSION:
                 return []
-            found = flows.newest_first(db, owner.key if owner else None, wanted)
+            last = None if token is None else pages.flow_named(db, token, owner)
+            found = flows.newest_first(
+                db, owner.key if owner else None, wanted, only_managed=managed, after=last
+            )
             return [*itertools.islice(found, most)]
 
         return await self._registry.read(query)
@@ -316,6 +397,18 @@ class View(Generic[Deps_co]):
     def _flow_handle(self, flow: FlowRecord) -> FlowHandle[Deps_co]:
         parts = self._parts
         return FlowHandle(flow, parts.registry, parts.spawner, parts.canceller, parts.bridges)
+
+
+def _name(given: str | None, subject: str) -> str | None:
+    return None if given is None else validation.name(given, subject)
+
+
+def _each(given: str | Iterable[str]) -> Iterable[str]:
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+
+
+def _statuses(given: str | Iterable[str] | None) -> tuple[Status, ...] | None:
+    return None if given is None else tuple(map(Status, _each(given)))
 
 
 def _limit(limit: int | None) -> int | None:

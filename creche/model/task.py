@@ -125,6 +125,8 @@ class TaskFields:
     trace: str | None = None
     #: The task that this one is a retry of.
     retry_of: str | None = None
+    #: Its parent waits for it, and cancels it.
+    attached: bool = False
 
     # Where it stands.
     #: Rises with every change.
@@ -242,8 +244,6 @@ class TaskRow(TaskFields):
     signals: int = 0
     #: Progress reports ever made.
     reports: int = 0
-    #: Its parent waits for it, and cancels it.
-    attached: bool = False
     open_children: int = 0
     #: Its flow is a one-task flow, derived from this record.
     heads_flow: bool = False

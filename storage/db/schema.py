@@ -358,6 +358,8 @@ CREATE INDEX waits_by_task ON waits (task_id, state);
 CREATE INDEX waits_by_address ON waits (address, task_id, state) WHERE address IS NOT NULL;
 CREATE INDEX waits_by_short_id ON waits (substr(wait_id, -8)) WHERE kind = 'signal';
 CREATE INDEX waits_asking ON waits (seq) WHERE kind = 'signal' AND state = 'open';
+CREATE INDEX waits_prompted ON waits (seq) WHERE prompt IS NOT NULL AND state = 'open';
+CREATE INDEX tasks_blocked ON tasks (created_at) WHERE terminal_outcome = 'blocked';
 
 CREATE TABLE signal_keys (
     task_id TEXT NOT NULL REFERENCES tasks (task_id) ON DELETE CASCADE,

@@ -16,6 +16,13 @@ _SEARCHED = """lower(concat_ws(' ',
     task_id, run_id, owner_key, child_session_key, label, task, definition,
     progress_summary, error, terminal_summary
 ))"""
+_UNDER = """seq IN (
+    WITH RECURSIVE root (id) AS (SELECT ?), tree (seq, id) AS (
+        SELECT seq, task_id FROM root CROSS JOIN tasks ON task_id = id
+        UNION SELECT seq, task_id FROM root CROSS JOIN tasks
+            ON parent_flow_id = id AND parent_flow_id != task_id
+        UNION SELECT tasks.seq, task_id FROM tree CROSS JOIN tasks ON parent_task_id = id)
+    SELECT seq FROM tree)"""
 
 
 class Filter(NamedTuple):
@@ -24,8 +31,9 @@ class Filter(NamedTuple):
     owner: Owner | None = None
     #: An owner's key, in either scope.
     owner_key: str | None = None
-    status: Status | None = None
-    blocked: bool = False
+    #: One status, or any of several.
+    status: Status | tuple[Status, ...] | None = None
+    blocked: bool | None = None
     runtime: Runtime | None = None
     definition: str | None = None
     #: Each must appear, in any case.
@@ -34,15 +42,26 @@ class Filter(NamedTuple):
     asking_at: int | None = None
     ended_since: int | None = None
     ended_before: int | None = None
+    lane: str | None = None
+    holder: str | None = None
+    #: The id of a task or a flow: that task, that flow's tasks, and all their descendants.
+    under: str | None = None
+    #: The time and the row of the task that the page follows.
+    after: tuple[int, int | None] | None = None
+    oldest_first: bool = False
 
     def clauses(self) -> tuple[str, list[Any]]:
-        """What follows ``FROM tasks``, newest first, and its bindings."""
+        """What follows ``FROM tasks``, in order, and its bindings."""
         scope, key = self.owner or (None, None)
+        # With these, a plus sign keeps SQLite from walking an index of the whole ledger.
+        plus = "+" if self.under or self.holder or self.blocked else ""
         tests: list[tuple[str, object]] = [
             ("scope_kind = ?", scope),
-            ("owner_key = ?", key),
-            ("owner_key = ?", self.owner_key),
-            ("status = ?", self.status),
+            (f"{plus}owner_key = ?", key),
+            (f"{plus}owner_key = ?", self.owner_key),
+            ("lane = ?", self.lane),
+            ("holder = ?", self.holder),
+            (_UNDER, self.under),
             ("runtime = ?", self.runtime),
             ("definition = ?", self.definition),
             ("ended_at >= ?", self.ended_since),
@@ -56,11 +75,22 @@ class Filter(NamedTuple):
             tests.append((asking, self.asking_at))
         given = [(test, value) for test, value in tests if value is not None]
         conditions = ["TRUE", *(test for test, _ in given)]
-        if self.status not in (None, Status.SUCCEEDED):
-            conditions.append("status != 'succeeded'")  # the condition of its index
-        if self.blocked:
-            conditions.append("terminal_outcome = 'blocked'")
-        return f"WHERE {' AND '.join(conditions)} {NEWEST}", [value for _, value in given]
+        if self.status is not None:
+            statuses = self.status if isinstance(self.status, tuple) else (self.status,)
+            conditions.append(f"{plus}status IN ({', '.join(repr(str(s)) for s in statuses)})")
+            if Status.SUCCEEDED not in statuses:
+                conditions.append("status != 'succeeded'")  # the condition of its index
+        if self.blocked is not None:
+            conditions.append(f"terminal_outcome {'=' if self.blocked else 'IS NOT'} 'blocked'")
+        time = "+created_at" if self.under or self.holder else "created_at"
+        way, beyond = ("ASC", ">") if self.oldest_first else ("DESC", "<")
+        if self.after is not None:
+            # Without its row, the tasks of that millisecond may be given again, and none is missed.
+            at, seq = self.after
+            tie = "TRUE" if seq is None else f"seq {beyond} {seq:d}"
+            conditions.append(f"{time} {beyond}= {at:d} AND (created_at != {at:d} OR {tie})")
+        order = f"ORDER BY {time} {way}, seq {way}"
+        return f"WHERE {' AND '.join(conditions)} {order}", [value for _, value in given]
 
 
 def words_of(text: str | None) -> list[str]:

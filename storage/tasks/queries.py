@@ -129,7 +129,11 @@ def find_flow(db: Source, token: str, owner: Owner | None = None) -> FlowRecord 
 
 
 def listing(db: Source, which: Filter, limit: int | None = None) -> list[TaskRecord]:
-    return list(itertools.islice(rows.select_public(db, *which.clauses()), limit))
+    clauses, bindings = which.clauses()
+    # Told the limit, SQLite merges the ranges of several statuses without sorting all of each.
+    # The margin is for rows that cannot be read.
+    found = rows.select_public(db, f"{clauses} LIMIT {limit + 20 if limit else -1}", bindings)
+    return list(itertools.islice(found, limit))
 
 
 def signal_waits_begun(db: Source, token: str, task: TaskRow) -> int:
@@ -177,8 +181,22 @@ def in_order_of_ending(db: Source, task_ids: Iterable[str]) -> list[str]:
     return sorted(task_ids, key=position)
 
 
-def history(db: Source, task_id: str) -> list[TaskEvent]:
-    return _events(db, "WHERE task_id = ? ORDER BY seq", (task_id,))
+def history(
+    db: Source,
+    task_id: str,
+    *,
+    kinds: Sequence[str] | None = None,
+    progress: bool = True,
+    before: int | None = None,
+    limit: int | None = None,
+) -> list[TaskEvent]:
+    """The last ``limit`` of the events that match, oldest first."""
+    clauses = """
+        WHERE task_id = ?1 AND seq < ?2 AND (?3 OR kind != 'progress')
+        AND (?4 = 'null' OR kind IN (SELECT value FROM json_each(?4))) ORDER BY seq DESC LIMIT ?5
+    """
+    bindings = (task_id, before or 2**62, progress, json.dumps(kinds), limit or -1)
+    return _events(db, clauses, bindings)[::-1]
 
 
 def events(db: Source, *, after: int, limit: int) -> list[TaskEvent]:

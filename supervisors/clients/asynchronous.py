@@ -15,12 +15,12 @@ from creche.model.reports.status import StatusReport
 from creche.model.task import Origin, TaskEvent
 from creche.supervisors.clients.supervision_tree import ClientTree, configuration, settings_in
 from creche.supervisors.host import Host, directory_of, opened
+from creche.supervisors.ledger_view import LedgerView
 from creche.supervisors.session import Session
-from creche.supervisors.task_view import View
 
 
 @final
-class AsyncClient(View[Any]):
+class AsyncClient(LedgerView[Any]):
     """Every session's tasks, for a process that runs none. Its methods are those of `Host`."""
 
     def __init__(self, host: Host[Any]) -> None:

@@ -7,6 +7,7 @@ import math
 import os
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, final, overload
 
 import trio
@@ -311,6 +312,14 @@ class Client(_SyncView):
     jobs = _blocking(Host.jobs)
     audit = _blocking(Host.audit)
     status = _blocking(Host.status)
+    summary = _blocking(Host.summary)
+    hosts = _blocking(Host.hosts)
+    lanes = _blocking(Host.lanes)
+    throughput = _blocking(Host.throughput)
+
+    @property
+    def state_dir(self) -> Path:
+        return self._shared.directory
 
     def close(self) -> None:
         """Close this process's connections. No task is cancelled."""

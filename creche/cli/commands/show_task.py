@@ -1,8 +1,6 @@
 """``creche show``."""
 
-import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from creche.cli import formatting
@@ -13,6 +11,7 @@ from creche.cli.terminal import plain, say, say_json
 from creche.cli.tokens import task_named
 from creche.model.journal import StepRecord
 from creche.model.reports.as_json import as_json
+from creche.model.reports.tracebacks import without_own_frames
 from creche.model.reports.waits import WaitReport
 from creche.model.task import TaskEvent, TaskRow
 from creche.model.text import clip
@@ -24,10 +23,6 @@ from creche.storage.tasks import queries
 _STEPS, _LINE = 20, 500
 #: The end of a traceback, or of a command's output, is the part that explains it.
 _DETAIL_LINES = 20
-_OWN_FRAME = re.compile(
-    rf'^  File "{re.escape(str(Path(__file__).parents[2]))}/.*\n(    .*\n)*', re.M
-)
-_NO_FRAMES = re.compile(r"^Traceback \(most recent call last\):\n(?! )")
 
 
 class _Shown(NamedTuple):
@@ -131,7 +126,7 @@ def _timeline(history: list[TaskEvent]) -> Iterator[str]:
     for event in history:
         attempt = f" (attempt {event.attempt})" if event.attempt > 1 else ""
         head = f"  {instant(event.at)}  {event.kind}{attempt}"
-        lines = _NO_FRAMES.sub("", _OWN_FRAME.sub("", event.detail or "")).strip().splitlines()
+        lines = without_own_frames(event.detail or "").strip().splitlines()
         lines = [clip(line, _LINE) for line in lines]
         if len(lines) <= 1:
             yield ": ".join([head, *map(plain, lines)])

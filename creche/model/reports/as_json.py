@@ -17,7 +17,9 @@ from creche.model.flows import FlowRecord
 from creche.model.journal import StepRecord
 from creche.model.notices import Notice
 from creche.model.reports.audit import OWN_CODES, AuditSummary, Finding
+from creche.model.reports.capacity import HostReport, LaneReport
 from creche.model.reports.status import StatusReport, Summary
+from creche.model.reports.throughput import Throughput
 from creche.model.reports.waits import WaitReport
 from creche.model.task import DEFAULTS, Origin, TaskEvent, TaskRecord
 from creche.model.waits import Question, Wait
@@ -37,6 +39,9 @@ Shaped = (
     | Wait
     | WaitReport
     | StepRecord
+    | HostReport
+    | LaneReport
+    | Throughput
 )
 
 
@@ -120,6 +125,7 @@ def _task(task: TaskRecord) -> dict[str, Any]:
 
 
 _flow_fields = _fields(*_names(FlowRecord))
+_summary_fields = _fields(*_names(Summary))
 _audit_fields = _fields(*_names(AuditSummary))
 _step_fields = _fields(*(name for name in _names(StepRecord) if name != "value"))
 
@@ -128,6 +134,11 @@ def _step(step: StepRecord) -> dict[str, Any]:
     # A step may well have returned None, and that is not the same as having no value.
     value = {"value": step.value} if step.status is StepStatus.SUCCEEDED else {}
     return _step_fields(step) | value
+
+
+def _summary(summary: Summary) -> dict[str, Any]:
+    # OpenClaw has no such count, so its key is there only when it matters.
+    return {key: n for key, n in _summary_fields(summary).items() if n or key != "blocked"}
 
 
 def _flow(flow: FlowRecord) -> dict[str, Any]:
@@ -146,12 +157,23 @@ _SHAPES: Mapping[type, Callable[[Any], dict[str, Any]]] = {
     Finding: _fields(
         "kind", "severity", "code", "detail", "age_ms", "status", "token", "task", "flow"
     ),
+    Summary: _summary,
     AuditSummary: _audit,
     StepRecord: _step,
     Question: _fields("short_id", *_names(Question)),
     StatusReport: _fields("headline", "issues", *_names(StatusReport)),
     **{
         kind: _fields(*_names(kind))
-        for kind in (Summary, TaskEvent, Notice, CronJob, Origin, Wait, WaitReport)
+        for kind in (
+            TaskEvent,
+            Notice,
+            CronJob,
+            Origin,
+            Wait,
+            WaitReport,
+            HostReport,
+            LaneReport,
+            Throughput,
+        )
     },
 }

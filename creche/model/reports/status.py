@@ -25,13 +25,17 @@ class Summary:
     failures: int
     by_status: Mapping[Status, int]
     by_runtime: Mapping[Runtime, int]
+    #: Those of the succeeded that have no result, and need someone to follow up.
+    blocked: int = 0
 
     @classmethod
     def of(cls, tasks: Iterable[TaskRecord]) -> Summary:
-        return tally((task.status, task.runtime, 1) for task in tasks)
+        tasks = list(tasks)
+        blocked = sum(task.status is Status.SUCCEEDED and not task.has_result for task in tasks)
+        return tally(((task.status, task.runtime, 1) for task in tasks), blocked)
 
 
-def tally(counts: Iterable[tuple[Status, Runtime, int]]) -> Summary:
+def tally(counts: Iterable[tuple[Status, Runtime, int]], blocked: int = 0) -> Summary:
     by_status, by_runtime = dict.fromkeys(Status, 0), dict.fromkeys(Runtime, 0)
     for status, runtime, count in counts:
         by_status[status] += count
@@ -44,6 +48,7 @@ def tally(counts: Iterable[tuple[Status, Runtime, int]]) -> Summary:
         failures=sum(by_status[status] for status in FAILURES),
         by_status=by_status,
         by_runtime=by_runtime,
+        blocked=blocked,
     )
 
 
