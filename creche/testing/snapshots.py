@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import datetime
 import decimal
 import enum
@@ -12,8 +11,7 @@ import pathlib
 import uuid
 from typing import Any
 
-import attrs
-
+from creche.model.values.annotations import compared_fields
 from creche.supervisors.definitions import Call
 
 #: Characters of a snapshot that are kept as they are. A hash stands for the rest.
@@ -67,13 +65,6 @@ def _text(value: Any, around: dict[int, None]) -> str:
         return inner([value.func, value.args, value.keywords])
     if callable(value) and hasattr(value, "__name__"):
         return str(value.__name__)
-    fields = _fields(type(value))
+    cls: type = type(value)
+    fields = compared_fields(cls)
     return inner({name: getattr(value, name, None) for name in fields}) if fields else "?"
-
-
-def _fields(cls: type) -> list[str]:
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls) if field.compare]
-    if attrs.has(cls):
-        return [field.name for field in attrs.fields(cls) if field.eq]
-    return list(getattr(cls, "__pydantic_fields__", ()))

@@ -197,10 +197,11 @@ def test_a_value_comes_back_from_sqlite_equal_and_of_its_class(annotation, value
         max_leaves=10,
     )
 )
-def test_plain_json_is_written_as_the_standard_library_writes_it(value):
+def test_plain_json_is_read_exactly_by_the_standard_library(value):
     text = codec_for(Any).encode(value, "it")
-    assert text == json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    assert codec_for(Any).decode(text, "it") == value
+    released = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    assert repr(json.loads(text)) == repr(value)
+    assert {repr(codec_for(Any).decode(it, "it")) for it in (text, released)} == {repr(value)}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import re
 import sys
@@ -23,6 +24,16 @@ def is_record(cls: Any) -> bool:
 
 def record_fields(cls: type) -> tuple[Any, ...]:
     return attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
+
+
+@functools.lru_cache(maxsize=1024)
+def compared_fields(cls: type) -> tuple[str, ...]:
+    """The fields that count when two records or pydantic models are compared."""
+    if dataclasses.is_dataclass(cls):
+        return tuple(field.name for field in dataclasses.fields(cls) if field.compare)
+    if attrs.has(cls):
+        return tuple(field.name for field in attrs.fields(cls) if field.eq)
+    return tuple(getattr(cls, "__pydantic_fields__", ()))
 
 
 def is_namedtuple(cls: Any) -> bool:

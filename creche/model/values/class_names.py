@@ -10,12 +10,13 @@ from __future__ import annotations
 import contextlib
 import importlib
 import inspect
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from importlib.machinery import PathFinder
-from pathlib import PurePath
+from types import ModuleType
 from typing import Any
 
 from creche.model.values.annotations import is_namedtuple, is_record
@@ -30,12 +31,19 @@ def _main_name() -> str:
     """The name that the running program would have if it were imported."""
     main = sys.modules.get("__main__")
     spec = getattr(main, "__spec__", None)
-    return str(spec.name) if spec else PurePath(getattr(main, "__file__", "")).stem
+    if spec:
+        return str(spec.name)
+    return os.path.splitext(os.path.basename(getattr(main, "__file__", "")))[0]
 
 
 def class_name(cls: type) -> str:
     module = origin_of(cls).__module__  # Page[int] has the module that first subscripted Page.
     return f"{_MAIN + _main_name() if module == '__main__' else module}:{cls.__qualname__}"
+
+
+def by_name(classes: Iterable[type]) -> dict[str, type]:
+    """The classes that a tag can name."""
+    return {class_name(cls): cls for cls in classes if _rebuildable(cls)}
 
 
 def _rebuildable(cls: Any) -> bool:
@@ -71,12 +79,15 @@ def in_modules(module: str, qualname: str) -> Iterator[Any]:
     # One file may be the program in one process, and a module that is imported in another.
     imported = module.removeprefix(_MAIN)
     main = ["__main__"] if imported == _main_name() else []
-    if module == imported and not main:
+    if module == imported and not main and module not in sys.modules:
         _import_if_it_defines(module, qualname.partition(".")[0])
     for name in [module, *main] if module == imported else [*main, imported]:
         found: Any = sys.modules.get(name)
         for part in qualname.split("."):
-            found = inspect.getattr_static(found, part, None)
+            if type(found) is ModuleType:  # the same, in a tenth of the time
+                found = vars(found).get(part)
+            else:
+                found = inspect.getattr_static(found, part, None)
         yield found
 
 

@@ -6,6 +6,7 @@ To store a value, `Codec.encode` takes three steps:
    what the value is, as ``Any`` does not, the text has a *tag* that does (``tags``).
 2. It reads that back by the annotation (``structure``), as a replay will.
 3. It compares the two (``compare``), and refuses a value that would come back as something else.
+   That is needless where the first two have only copied it, as they do plain JSON under ``Any``.
 
 So only reading has rules about what fits. Both directions follow one graph of the annotation
 (``annotation_graph``), and so do schemas (``json_schema``).
@@ -18,14 +19,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable
-from json.encoder import encode_basestring
 from typing import Any, Generic, TypeVar
 
 from creche.model.errors import InvalidInput
-from creche.model.values import pydantic_models, tags
+from creche.model.values import allowance, pydantic_models, tags
 from creche.model.values.annotation_graph import Graph
 from creche.model.values.annotations import hashable
+from creche.model.values.class_names import by_name
 from creche.model.values.compare import compare
 from creche.model.values.json_schema import Schema, Schemas
 from creche.model.values.json_text import (
@@ -37,8 +37,8 @@ from creche.model.values.json_text import (
     explained,
     json_kind,
     parse,
+    replace_tags,
     storable,
-    to_json,
 )
 from creche.model.values.structure import Reader, as_is, kinds_of
 from creche.model.values.unstructure import Unstructurer, dump
@@ -65,6 +65,7 @@ class Codec(Generic[T]):
         self.classes: set[type] = set()
         for member in graph.members:
             pydantic_models.classes_in(member.cls, self.classes)
+        self._by_name = by_name(self.classes)
         self._models = set(filter(pydantic_models.is_model, self.classes))
         # Scalars of these classes are stored as they are, so they need no reading back.
         self._as_is = SCALARS & as_is(self.place)
@@ -78,29 +79,30 @@ class Codec(Generic[T]):
         plain: Any = value
         cls = type(plain)
         if cls in self._as_is:
-            if plain is None:
-                return "null", value
-            if cls is bool:
-                return "true" if plain else "false", value
             if cls is str:
-                if len(plain) <= MAX_BYTES:
-                    return storable(encode_basestring(plain), subject), value
-            elif -1e300 < plain < 1e300:
-                return repr(plain), value
+                allowance.spend(len(plain))
+                return storable(plain, subject), value
+            if plain is None or -1e300 < plain < 1e300:
+                return storable(plain, subject), value
         try:
             writer = Unstructurer(subject, self._models)
             data, text = writer.write(value, self.place)
-            if not writer.as_parsed:
-                data = _parse(text, subject, [*writer.classes, *self.classes])
+            rebuild = tags.Rebuilder(self.classes, writer.classes).rebuild
+            if writer.shared:
+                data = parse(text, subject, on_tag=rebuild)
+            elif writer.tagged:
+                data = replace_tags(data, rebuild)
             back = self._reader.read(data)
-            compare(value, back, writer.views)
+            if not (writer.verbatim and back is data):
+                compare(value, back, writer.views)
         except (Refusal, RecursionError) as error:
             raise explained(error, subject) from None
         return text, back
 
     def decode(self, text: str, subject: str) -> T:
         """The value in text that `encode` or `dump` gave. Text from outside needs `dump` first."""
-        return self.convert(_parse(text, subject, self.classes), subject)
+        rebuilder = tags.Rebuilder(self.classes, self._by_name)
+        return self.convert(parse(text, subject, on_tag=rebuilder.rebuild), subject)
 
     def receive(self, text: str, subject: str) -> tuple[str, T]:
         """Read what a sender stored with its own types. Also gives the text to `decode` on replay.
@@ -132,10 +134,6 @@ class Codec(Generic[T]):
         return schemas.document(schemas.of(self.place))
 
 
-def _parse(text: str, subject: str, classes: Iterable[type]) -> Any:
-    return parse(text, subject, on_tag=tags.Rebuilder(classes).rebuild)
-
-
 def plain_json(text: str) -> Any:
     """Stored text, a call's arguments included, as plain JSON data. No class is looked for."""
     return parse(text, "a stored value", max_depth=MAX_DEPTH + 1, on_tag=tags.strip)
@@ -143,7 +141,7 @@ def plain_json(text: str) -> Any:
 
 def plain_text(text: str) -> str:
     """Like `plain_json`, as text."""
-    return storable(to_json(plain_json(text)), "a stored value") if TAG_MARK in text else text
+    return storable(plain_json(text), "a stored value") if TAG_MARK in text else text
 
 
 @functools.lru_cache(maxsize=512)

@@ -9,20 +9,21 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import datetime
 import decimal
 import enum
 import functools
 import hashlib
 import itertools
+import operator
 import pathlib
 import types
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-import attrs
+from creche.model.values.annotations import compared_fields
+from creche.model.values.json_text import as_utf8
 
 T = TypeVar("T")
 
@@ -33,8 +34,10 @@ _TEXT = 8192
 #: Up to this size, the order in which a set or a dict was filled makes no difference.
 _SORTED = 256
 _SCALARS = (type(None), bool, float)
-_LEAVES = (str, int, *_SCALARS)
-_TEXTUAL = (pathlib.PurePath, uuid.UUID, decimal.Decimal, datetime.date, datetime.time)
+_LEAVES = frozenset({str, int, *_SCALARS})
+_SEQUENCES, _SETS = (list, tuple), (set, frozenset)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
+_TEXTUAL = (pathlib.PurePath, uuid.UUID, decimal.Decimal, *_TIMES)
 _CALLABLES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, type)
 
 
@@ -79,20 +82,23 @@ def sole_owners(calls: Iterable[tuple[T, str]]) -> dict[tuple[int, str], T]:
     return {part: found[0] for part, found in owners.items() if len(found) == 1}
 
 
-def members_of_sets(value: object, depth: int = 2) -> Iterator[object]:
+def members_of_sets(value: object) -> list[object]:
     """The members of the sets at or near the top of a value. Their order can differ on replay."""
-    if isinstance(value, set | frozenset):
-        yield from value
-    elif depth and not isinstance(value, _LEAVES):
-        if isinstance(value, dict):
-            parts: Iterable[object] = value.values()
-        elif isinstance(value, list | tuple):
-            parts = value
-        else:
-            parts = (getattr(value, name, None) for name in _fields(type(value)))
-        for part in itertools.islice(parts, _INPUTS):
-            if not isinstance(part, _LEAVES):
-                yield from members_of_sets(part, depth - 1)
+    if type(value) in _LEAVES:
+        return []
+    near: list[Any] = [value, *_parts(value)]
+    near += [inner for part in near[1:] if type(part) not in _LEAVES for inner in _parts(part)]
+    sets = [cls for cls in set(map(type, near)) if issubclass(cls, _SETS)]
+    return [member for part in near if type(part) in sets for member in part] if sets else []
+
+
+def _parts(value: Any) -> Sequence[Any]:
+    if isinstance(value, dict):
+        return list(itertools.islice(value.values(), _INPUTS))
+    if isinstance(value, _SEQUENCES):
+        return value[:_INPUTS]
+    cls: type = type(value)
+    return [getattr(value, name, None) for name in compared_fields(cls)[:_INPUTS]]
 
 
 def call_inputs(fn: Callable[..., Any], args: Sequence[object]) -> list[object]:
@@ -120,48 +126,87 @@ def call_inputs(fn: Callable[..., Any], args: Sequence[object]) -> list[object]:
 
 
 def of_value(value: object) -> str:
-    """Hash a value breadth first, so that one large part does not crowd out the small ones."""
-    words, queue, room = [], collections.deque([value]), _VALUES
-    # A value's own code may raise, and a thread may change it meanwhile.
-    with contextlib.suppress(Exception):
-        while queue:
-            word, parts = _open(queue.popleft(), room // 2)
-            words.append(word)
-            room -= len(parts)
-            queue += parts
-    return of_text("\0".join(words))[:10]
+    """Hash a value breadth first, so that one large part does not crowd out the small ones.
+
+    Each value in the queue is replaced by what it says of itself, and those inside it join the
+    end. Short text and ``None`` stand for themselves, and nothing else is spelled as they are.
+    """
+    queue: list[Any] = [value]
+    for index, part in enumerate(queue):
+        cls: type = type(part)
+        if (cls is str and len(part) <= _TEXT) or part is None:
+            continue
+        most = (_VALUES - len(queue)) // 2
+        try:
+            queue[index], inside = _opener(cls)(part, most)
+            queue += inside
+        except Exception:  # A value's own code may raise, and a thread may change it meanwhile.
+            queue[index] = 0
+    return hashlib.sha256(as_utf8(queue)).hexdigest()[:10]
 
 
-def _open(value: Any, most: int) -> tuple[str, Sequence[object]]:
-    """What a value says of itself, and up to ``most`` of the values inside it."""
-    if isinstance(value, str):
-        ends = value if len(value) <= 2 * _TEXT else value[:_TEXT] + value[-_TEXT:]
-        return f"{len(value)}'{str.__str__(ends)}", ()
-    if type(value) is dict:
-        keys = _ends(_in_order(value), most // 2)
-        return f"{{{len(value)}", [*keys, *map(value.__getitem__, keys)]
-    if isinstance(value, list | tuple):
-        return f"[{len(value)}", _ends(value, most)
-    if isinstance(value, _SCALARS):
-        return repr(value), ()
-    if isinstance(value, enum.Enum):
-        return value.name, ()
-    if isinstance(value, int):
-        return hex(value), ()
-    if isinstance(value, bytes | bytearray):
-        return f"{len(value)}b{value[:_TEXT].hex()}{value[_TEXT:][-_TEXT:].hex()}", ()
-    if isinstance(value, (*_TEXTUAL, datetime.timedelta)):
-        return str(value), ()
-    if isinstance(value, dict):
-        return _open(dict(itertools.islice(value.items(), _SORTED)), most)
-    if isinstance(value, set | frozenset):
-        small = len(value) <= _SORTED and all(isinstance(part, str | int) for part in value)
-        return f"({len(value)}", _ends(_in_order(value), most) if small else ()
-    if isinstance(value, _CALLABLES):
-        return value.__name__, ()
-    if isinstance(value, functools.partial):
-        return "partial", [value.func, value.args, value.keywords][:most]
-    return "object", [getattr(value, name, None) for name in _fields(type(value))[:most]]
+#: Gives what a value says of itself, and up to so many of the values inside it.
+_Opener = Callable[[Any, int], tuple[object, Sequence[object]]]
+
+
+@functools.lru_cache(maxsize=1024)
+def _opener(cls: type) -> _Opener:
+    if cls is dict:
+        return _open_dict
+    for bases, opener in _OPENERS:
+        if issubclass(cls, bases):
+            return opener
+    names = compared_fields(cls)
+    get = operator.attrgetter(*names) if len(names) > 1 else None
+
+    def open_record(value: Any, most: int) -> tuple[object, Sequence[object]]:
+        try:
+            if get and len(names) <= most:
+                return 0, get(value)
+        except AttributeError:
+            pass
+        return 0, [getattr(value, name, None) for name in names[:most]]
+
+    return open_record
+
+
+def _open_text(value: Any, most: int) -> tuple[object, Sequence[object]]:
+    text = str.__str__(value)
+    return text if len(text) <= _TEXT else (len(text), text[:_TEXT], text[-_TEXT:]), ()
+
+
+def _open_dict(value: Any, most: int) -> tuple[object, Sequence[object]]:
+    try:
+        keys: Sequence[Any] = sorted(value) if len(value) <= _SORTED else _in_order(value)
+    except TypeError:
+        keys = _in_order(value)
+    if 2 * len(keys) > most:
+        keys = _ends(keys, most // 2)
+    return -1 - len(value), [*keys, *map(value.__getitem__, keys)]
+
+
+def _open_set(value: Any, most: int) -> tuple[object, Sequence[object]]:
+    small = len(value) <= _SORTED and all(isinstance(part, str | int) for part in value)
+    return ("set", len(value)), _ends(_in_order(value), most) if small else ()
+
+
+def _says(word: Callable[[Any], object]) -> _Opener:
+    return lambda value, _: ([word(value)], ())
+
+
+_OPENERS: Sequence[tuple[Any, _Opener]] = (
+    (str, _open_text),
+    (_SEQUENCES, lambda value, most: (1 + len(value), _ends(value, most))),
+    (_SCALARS, _says(repr)),
+    (enum.Enum, _says(operator.attrgetter("name"))),
+    (int, _says(hex)),
+    ((bytes, bytearray), _says(lambda it: (len(it), it[:_TEXT].hex(), it[-_TEXT:].hex()))),
+    (_TEXTUAL, _says(str)),
+    (dict, lambda value, most: _open_dict(dict(itertools.islice(value.items(), _SORTED)), most)),
+    (_SETS, _open_set),
+    (_CALLABLES, _says(operator.attrgetter("__name__"))),
+    (functools.partial, lambda it, most: (["partial"], [it.func, it.args, it.keywords][:most])),
+)
 
 
 def _in_order(values: Iterable[Any]) -> list[Any]:
@@ -173,16 +218,8 @@ def _in_order(values: Iterable[Any]) -> list[Any]:
 
 def _ends(values: Sequence[Any], most: int) -> Sequence[Any]:
     """Few, unless they are plain, so as to leave room to look inside them. The last come first."""
-    if values and not isinstance(values[-1], str | int | float):
-        most = min(most, 6)
+    if most > 6 and values and not isinstance(values[-1], (str, int, float)):
+        most = 6
     if len(values) <= most:
         return values[::-1]
     return [*values[len(values) - most // 2 :][::-1], *values[: most // 2]]
-
-
-def _fields(cls: type) -> list[str]:
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls) if field.compare]
-    if attrs.has(cls):
-        return [field.name for field in attrs.fields(cls) if field.eq]
-    return list(getattr(cls, "__pydantic_fields__", ()))

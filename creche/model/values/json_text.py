@@ -9,7 +9,10 @@ from collections.abc import Callable, Mapping
 from types import NoneType
 from typing import Any, TypeVar
 
+import msgspec
+
 from creche.model.errors import InvalidInput
+from creche.model.values import allowance
 
 T = TypeVar("T")
 
@@ -22,6 +25,7 @@ TAG = "$creche"
 # Tags count only in text that spells the key with this needless escape. No encoder writes it,
 # and parsing loses it, so neither a value of format 1 nor JSON from outside can hold a tag.
 TAG_MARK = '{"\\u0024creche":'
+_MARKING = f'{{"{TAG}":'.encode(), TAG_MARK.encode()
 
 KINDS: Mapping[type, str] = {
     NoneType: "null",
@@ -32,6 +36,7 @@ KINDS: Mapping[type, str] = {
     list: "array",
     dict: "object",
 }
+CONTAINERS = frozenset({list, dict})
 SCALARS = frozenset({NoneType, bool, int, float, str})
 _OPENERS = {"n": "null", "t": "boolean", "f": "boolean", '"': "string", "[": "array", "{": "object"}
 
@@ -101,31 +106,81 @@ def _finite(text: str) -> float:
 
 
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_from_json = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+# The hook is Python, so that a thread which parses much gives up the GIL between objects.
+_from_any_json = json.JSONDecoder(
+    object_hook=lambda found: found, parse_float=_finite, parse_constant=_finite
+).decode
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_decode_top = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
 
 
 def check_size(text: str, subject: str) -> None:
     """Refuse JSON text that takes more than ``MAX_BYTES`` as UTF-8."""
     if len(text) > MAX_BYTES // 4 and (
-        len(text) > MAX_BYTES or len(text.encode(errors="surrogatepass")) > MAX_BYTES
+        len(text) > MAX_BYTES
+        or (not text.isascii() and len(text.encode(errors="surrogatepass")) > MAX_BYTES)
     ):
         raise InvalidInput(f"{subject} {TOO_BIG}")
 
 
-def storable(text: str, subject: str) -> str:
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            if _SURROGATE_PAIR.search(text):
-                raise InvalidInput(
-                    f"{subject} has a str with both halves of a surrogate pair, which JSON"
-                    " would join; decode it from UTF-16 first"
-                ) from None
-            # Only surrogates fail to encode, and Python escapes them just as JSON does.
-            text = text.encode(errors="backslashreplace").decode()
-    check_size(text, subject)
-    return text
+def as_utf8(data: Any) -> bytes:
+    """Plain data, with no NaN or infinity, as compact JSON."""
+    try:
+        return _encode(data)
+    except UnicodeEncodeError:  # Only surrogates fail, and Python escapes them just as JSON does.
+        return to_json(data).encode(errors="backslashreplace")
+
+
+def storable(data: Any, subject: str, *, tagged: bool = False) -> str:
+    """Plain data as JSON text that can be stored. If it is ``tagged``, its tags are marked."""
+    try:
+        encoded = _encode(data)
+    except UnicodeEncodeError:
+        if _SURROGATE_PAIR.search(to_json(data)):
+            raise InvalidInput(
+                f"{subject} has a str with both halves of a surrogate pair, which JSON"
+                " would join; decode it from UTF-16 first"
+            ) from None
+        encoded = as_utf8(data)
+    if tagged:
+        encoded = encoded.replace(*_MARKING)
+    if len(encoded) > MAX_BYTES:
+        raise InvalidInput(f"{subject} {TOO_BIG}")
+    return encoded.decode()
+
+
+def _in_pieces(text: Any, depth: int) -> Any:
+    """Parse large text a piece at a time, since one call of C holds the GIL until it returns."""
+    if len(text) < allowance.LARGE or not depth or memoryview(text)[0] not in b"[{":
+        return _decode(text)
+    pieces: Any = _decode_top(text)
+    for key, piece in pieces.items() if hasattr(pieces, "items") else enumerate(pieces):
+        pieces[key] = _in_pieces(piece, depth - 1)
+    return pieces
+
+
+def _from_json(text: str) -> Any:
+    try:
+        if len(text) < allowance.LARGE:
+            return _decode(text)
+        return _in_pieces(text.encode(), MAX_DEPTH)
+    except (ValueError, msgspec.DecodeError):  # It may be a lone surrogate, which Python reads.
+        return _from_any_json(text)
+
+
+def replace_tags(data: Any, on_tag: Callable[[dict[str, Any]], Any]) -> Any:
+    """Replace each tag in a list or a dict, in place and innermost first."""
+    if type(data) is list:
+        for index, part in enumerate(data):
+            if type(part) in CONTAINERS:
+                data[index] = replace_tags(part, on_tag)
+        return data
+    is_tag = TAG in data
+    for key, part in data.items():
+        # Most models have a "set", which holds only names.
+        if type(part) in CONTAINERS and not (is_tag and key == "set"):
+            data[key] = replace_tags(part, on_tag)
+    return on_tag(data) if is_tag else data
 
 
 def parse(
@@ -135,30 +190,32 @@ def parse(
     max_depth: int = MAX_DEPTH,
     on_tag: Callable[[dict[str, Any]], Any] | None = None,
 ) -> Any:
-    """The data in JSON text, within the limits. ``on_tag`` replaces each tag, innermost first."""
+    """The data in JSON text, within the limits. ``on_tag`` replaces each tag."""
+    allowance.spend(len(text))
     check_size(text, subject)
     try:
-        if on_tag and TAG_MARK in text:  # The writer has checked its depth, less the tags.
-            return json.loads(text, object_hook=lambda it: on_tag(it) if TAG in it else it)
         data = _from_json(text)
+        if type(data) not in CONTAINERS:
+            return data
+        if on_tag and TAG_MARK in text:  # The writer has checked its depth, less the tags.
+            return replace_tags(data, on_tag)
     except (Refusal, RecursionError) as error:
         raise explained(error, subject) from None
     except ValueError as error:
         raise InvalidInput(f"{subject} is not valid JSON: {error}") from None
-    if len(text) > 2 * max_depth:
-        level: list[Any] = [[data]]
-        for _ in range(max_depth + 1):
-            level = [
-                item
-                for outer in level
-                for item in (outer.values() if type(outer) is dict else outer)
-                if type(item) not in SCALARS
-            ]
-            if not level:
-                break
-        else:
-            raise InvalidInput(f"{subject} {TOO_DEEP}")
-    return data
+    if text.count("[") + text.count("{") <= max_depth:
+        return data
+    level = [data]
+    for _ in range(max_depth):
+        level = [
+            item
+            for outer in level
+            for item in (outer.values() if type(outer) is dict else outer)
+            if type(item) in CONTAINERS
+        ]
+        if not level:
+            return data
+    raise InvalidInput(f"{subject} {TOO_DEEP}")
 
 
 def json_kind(text: str) -> str:

@@ -16,8 +16,6 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from creche.model.values.json_text import OWN_ERRORS, Refusal, built, name_of, to_json
 
-_set = object.__setattr__  # A model may be frozen, or validate what is assigned.
-
 
 def is_model(cls: Any) -> bool:
     main = sys.modules.get("pydantic.main")
@@ -43,7 +41,9 @@ class Layout(NamedTuple):
     names: Mapping[str, str]
     #: The keys that the model leaves out when it is shown.
     excluded: tuple[str, ...]
-    aliased: bool
+    fields: frozenset[str]
+    #: Its fields are not simply shown by name: it has aliases, exclusions or a root.
+    reshaped: bool
     takes_extras: bool
 
 
@@ -55,11 +55,13 @@ def layout_of(cls: Any) -> Layout:
     keys = {name: field.alias or name for name, field in fields.items()}
     if len(set(keys.values())) < len(keys):  # One field's alias is another's name.
         keys = {name: name for name in fields}
+    excluded = tuple(keys[name] for name, field in fields.items() if field.exclude)
     return Layout(
         keys,
         {key: name for name, key in keys.items()},
-        tuple(keys[name] for name, field in fields.items() if field.exclude),
-        any(name != key for name, key in keys.items()),
+        excluded,
+        frozenset(fields),
+        bool(excluded or cls.__pydantic_root_model__ or list(keys) != list(keys.values())),
         cls.model_config.get("extra") == "allow",
     )
 
@@ -152,37 +154,60 @@ def renamed(tag: dict[str, Any], named: Iterable[type]) -> type | None:
     return found.popitem()[1] if len(found) == 1 and state and "unnamed" not in tag else None
 
 
-def rebuild(cls: Any, tag: dict[str, Any]) -> Any:
-    """The model whose state a tag holds. Its class may have gained fields since."""
-    layout = layout_of(cls)
-    fields, extra = tag["value"], tag.get("extra", {})
+def reshape(cls: Any, tag: dict[str, Any]) -> None:
+    """Make a tag's value what the model shows of itself."""
+    layout, fields = layout_of(cls), tag["value"]
+    tag["value"] = {layout.keys[name]: item for name, item in fields.items()}
+    if layout.excluded:
+        tag["excluded"] = {key: tag["value"].pop(key) for key in layout.excluded}
     if cls.__pydantic_root_model__:
-        fields = {"root": fields}
-    if "excluded" in tag:
-        fields |= tag["excluded"]
-    if layout.aliased:
-        fields = {layout.names.get(key, key): item for key, item in fields.items()}
-    for name in tag.get("adapted", ()):
-        fields[name] = field_from_json(cls, name, fields[name])
-    given = set(tag.get("set", fields))
-    private: dict[str, Any] | None = {} if cls.__private_attributes__ else None
-    if fields.keys() != layout.keys.keys() or "init" in tag or cls.__pydantic_root_model__:
-        model = _construct(cls, fields, extra)
-        private = model.__pydantic_private__
-    else:
-        model = object.__new__(cls)
-        ordered = {name: fields[name] for name in layout.keys} if "excluded" in tag else fields
-        _set(model, "__dict__", ordered)
-    _set(model, "__pydantic_fields_set__", given)
-    if "private" in tag:
-        private = (private or {}) | tag["private"]
-    if private is not None or not cls.__pydantic_root_model__:
-        _set(model, "__pydantic_private__", private)
-    if not cls.__pydantic_root_model__:
-        _set(model, "__pydantic_extra__", extra if layout.takes_extras else extra or None)
-    if "attributes" in tag:
-        vars(model).update(tag["attributes"])
-    return model
+        tag["value"] = fields["root"]
+
+
+def _fields_in(cls: Any, tag: dict[str, Any]) -> dict[str, Any]:
+    """Undo `reshape`."""
+    if cls.__pydantic_root_model__:
+        return {"root": tag["value"]}
+    names, shown = layout_of(cls).names, tag["value"] | tag.get("excluded", {})
+    declared = {name: shown.pop(key) for key, name in names.items() if key in shown}
+    return {**declared, **shown}
+
+
+def rebuilder(cls: Any) -> Callable[[dict[str, Any]], Any]:
+    """Makes the model whose state a tag holds. Its class may have gained fields since."""
+    _, _, _, names, reshaped, takes_extras = layout_of(cls)
+    is_root, has_private = cls.__pydantic_root_model__, bool(cls.__private_attributes__)
+    # A model may be frozen, or validate what is assigned, so its slots are set directly.
+    slots = vars(sys.modules["pydantic.main"].BaseModel)
+    set_fields, set_given, set_extra, set_private = (
+        slots[f"__{name}__"].__set__
+        for name in ("dict", "pydantic_fields_set", "pydantic_extra", "pydantic_private")
+    )
+
+    def rebuild(tag: dict[str, Any]) -> Any:
+        fields = _fields_in(cls, tag) if reshaped or "excluded" in tag else tag["value"]
+        if "adapted" in tag:
+            fields |= {name: field_from_json(cls, name, fields[name]) for name in tag["adapted"]}
+        given, extra = set(tag.get("set", fields)), tag.get("extra", {})
+        if fields.keys() != names or "init" in tag or is_root:
+            model = _construct(cls, fields, extra)
+            private = model.__pydantic_private__
+        else:
+            set_fields(model := object.__new__(cls), fields)
+            private = {} if has_private else None
+        set_given(model, given)
+        if "private" in tag:
+            private = (private or {}) | tag["private"]
+        if not is_root:
+            set_private(model, private)
+            set_extra(model, extra if takes_extras else extra or None)
+        elif private is not None:  # Its class hides the slot.
+            object.__setattr__(model, "__pydantic_private__", private)
+        if "attributes" in tag:
+            vars(model).update(tag["attributes"])
+        return model
+
+    return rebuild
 
 
 def _construct(cls: Any, fields: dict[str, Any], extra: dict[str, Any]) -> Any:

@@ -17,6 +17,7 @@ import attrs
 from creche.model.errors import InvalidInput
 from creche.model.values import tags
 from creche.model.values.annotations import is_record, is_union, resolve
+from creche.model.values.class_names import by_name
 from creche.model.values.codec import Codec, codec_for, dump, plain_json
 from creche.model.values.json_schema import Schema, Schemas, object_of
 from creche.model.values.json_text import MAX_DEPTH, TAG_MARK, check_size, parse
@@ -178,8 +179,9 @@ class Signature:
         return slots
 
     @functools.cached_property
-    def _classes(self) -> list[type]:
-        return [cls for slot in self._slots.values() for cls in slot.codec.classes]
+    def _classes(self) -> tuple[list[type], dict[str, type]]:
+        classes = [cls for slot in self._slots.values() for cls in slot.codec.classes]
+        return classes, by_name(classes)
 
     def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
         # inspect's own bind is slow, so it is kept for variadic calls and for mistakes.
@@ -217,7 +219,7 @@ class Signature:
 
     def decode(self, text: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The ``args`` and ``kwargs`` that repeat a stored call, after the context."""
-        data = self._parse(text, tags.Rebuilder(self._classes).rebuild)
+        data = self._parse(text, tags.Rebuilder(*self._classes).rebuild)
         for name in data:
             if name not in self._slots:
                 raise InvalidInput(f"{self._name} has no parameter for the stored {name!r}")

@@ -57,10 +57,16 @@ def comparable(tag: Tag) -> Tag:
 
 
 class Rebuilder:
-    """Turns the tags of one text into values. ``expected`` are the classes to try first."""
+    """Turns the tags of one text into values.
 
-    def __init__(self, expected: Iterable[type]) -> None:
+    ``known`` are classes by their names in tags. Of the others, ``expected`` are tried first.
+    """
+
+    __slots__ = ("_builders", "_expected", "_known")
+
+    def __init__(self, expected: Iterable[type], known: Mapping[str, type]) -> None:
         self._expected = expected
+        self._known = known
         self._builders: dict[str, OnTag] = {}
 
     def rebuild(self, tag: Tag) -> Any:
@@ -79,20 +85,25 @@ class Rebuilder:
         if ":" not in name:
             return functools.partial(_standard, name)
         try:
-            cls = find_class(name, self._expected)
+            cls = self._known.get(name) or find_class(name, self._expected)
         except Refusal:
             if (successor := pydantic_models.renamed(first, self._expected)) is None:
                 raise
             cls = successor
-        if form := own_form(cls):
-            return lambda tag: form.load(tag["value"])
-        if pydantic_models.is_model(cls):
-            return functools.partial(pydantic_models.rebuild, cls)
-        if issubclass(cls, Enum):
-            return lambda tag: cls(tag["value"])
-        if is_namedtuple(cls):
-            return lambda tag: cls(*tag["value"])
-        return functools.partial(_record, cls, {field.name for field in record_fields(cls)})
+        return _builder_of(cls)
+
+
+@functools.lru_cache(maxsize=1024)
+def _builder_of(cls: Any) -> OnTag:
+    if form := own_form(cls):
+        return lambda tag: form.load(tag["value"])
+    if pydantic_models.is_model(cls):
+        return pydantic_models.rebuilder(cls)
+    if issubclass(cls, Enum):
+        return lambda tag: cls(tag["value"])
+    if is_namedtuple(cls):
+        return lambda tag: cls(*tag["value"])
+    return functools.partial(_record, cls, {field.name for field in record_fields(cls)})
 
 
 def _standard(name: str, tag: Tag) -> Any:

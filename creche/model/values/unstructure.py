@@ -22,12 +22,11 @@ from zoneinfo import ZoneInfo
 
 import attrs
 import cattrs
-import orjson
 from cattrs.fns import identity
 from cattrs.gen import make_dict_unstructure_fn_from_attrs
 
 from creche.model.errors import InvalidInput
-from creche.model.values import pydantic_models, tags
+from creche.model.values import allowance, pydantic_models, tags
 from creche.model.values.annotation_graph import Form, Graph, Member, Place
 from creche.model.values.annotations import attributes, is_namedtuple, is_record, record_fields
 from creche.model.values.class_names import class_name
@@ -58,7 +57,7 @@ _OPEN = Graph(Any, "builtins").root
 _UNTYPED = Place(NoneType, ())
 # Past this size a large part that is shared is walked once, or a value that doubles at each level
 # would take seconds and gigabytes to reach the limit.
-_REMEMBER_FROM, _LARGE = MAX_BYTES // 32, 1024
+_REMEMBER_FROM, _LARGE = allowance.LARGE, 1024
 
 
 @attrs.frozen
@@ -74,6 +73,7 @@ class _Plan:
     named: Mapping[Any, Place] = {}
     rest: Place = _OPEN
     keys: Place = _OPEN
+    layout: Any = None  # a model's
 
 
 class Unstructurer:
@@ -83,31 +83,26 @@ class Unstructurer:
         self._subject = subject
         self._named = named  # the models that the annotation names
         self._size = 0  # never more than the text will take
-        self._tagged = self._in_attribute = False
-        self._orjson = True  # whether it spells every number so far as Python does
+        self._in_attribute = False
         # Each value is held here, so that its id is not reused.
         self._seen: dict[tuple[int, int, Place], tuple[object, Any, int]] = {}
         self._unstorable: dict[int, object] = {}
-        #: Every class that a tag names, and some others.
-        self.classes: set[type] = set()
+        #: The class that each name in a tag stands for.
+        self.classes: dict[str, type] = {}
         self.views: Views = {}
-        #: Whether the data is just what parsing the text gives: no tag, and no shared part.
-        self.as_parsed = True
+        #: Whether the data has a tag, and whether it has one part in two places.
+        self.tagged = self.shared = False
+        #: Whether the value was all plain JSON and the states of models, which are only copied.
+        self.verbatim = True
 
     def write(self, value: object, place: Place) -> tuple[Any, str]:
-        """The data, and its text."""
+        """The data, which shares no container with the value, and its text."""
         data = self._write(value, place, 0)
         self._check_size()
-        try:
-            text = orjson.dumps(data).decode() if self._orjson else to_json(data)
-        except TypeError:  # orjson takes no lone surrogate, and no int past 64 bits.
-            text = to_json(data)
-        if self._tagged:
-            self.as_parsed = False
-            text = text.replace(f'{{"{TAG}":', TAG_MARK)
-        return data, storable(text, self._subject)
+        return data, storable(data, self._subject, tagged=self.tagged)
 
     def _check_size(self) -> None:
+        allowance.spend(self._size)
         if self._size > MAX_BYTES:
             raise InvalidInput(f"{self._subject} {TOO_BIG}")
 
@@ -115,14 +110,15 @@ class Unstructurer:
         plan = place.plans.get(type(value)) or _plan(place, type(value))
         if self._size < _REMEMBER_FROM:
             return plan.write(self, value, plan, depth)
-        self._check_size()
         if seen := self._seen.get((id(value), depth, place)):
             self._size += seen[2]
-            self.as_parsed = False
+            self.shared = True
+            self._check_size()
             return seen[1]
         before = self._size
         data = plan.write(self, value, plan, depth)
         if self._size - before > _LARGE:
+            self._check_size()
             self._seen[id(value), depth, place] = value, data, self._size - before
         return data
 
@@ -131,6 +127,8 @@ class Unstructurer:
         if depth >= MAX_DEPTH:
             raise InvalidInput(f"{self._subject} {TOO_DEEP}, or contains itself")
         self._size += 2 * len(data)
+        if self._size >= _REMEMBER_FROM:
+            self._check_size()
         size, strings = 0, True
         for key, item in pairs:
             if type(key) is str:
@@ -144,7 +142,7 @@ class Unstructurer:
             elif item is not None and not (
                 cls is bool
                 or (cls is int and -(2**63) < item < 2**63)
-                or (cls is float and 1e-4 <= abs(item) < 1e16)
+                or (cls is float and -math.inf < item < math.inf)
             ):
                 place = plan.named.get(key, plan.rest)
                 try:
@@ -158,10 +156,19 @@ class Unstructurer:
         return strings
 
     def _tag(self, name: str, value: Any, **more: Any) -> Any:
-        self._tagged = True
+        self.tagged = True
         return {TAG: name, "value": value, **more}
 
+    def _named_tag(self, cls: type, plan: _Plan, data: Any) -> Any:
+        if plan.tag is None:
+            return data
+        if self.classes.setdefault(plan.tag, cls) is not cls:
+            self.verbatim = False  # Two classes have one name.
+        self.tagged = True
+        return {TAG: plan.tag, "value": data}
+
     def _scalar(self, value: Any, plan: _Plan, depth: int) -> Any:
+        self.verbatim &= plan.simplify is identity
         value = plan.simplify(value)
         if type(value) is str:
             self._size += len(value)
@@ -170,14 +177,12 @@ class Unstructurer:
                 self._size += len(repr(value)) - 1
             except ValueError:
                 raise Refusal("got an int with more digits than Python will read") from None
-        elif type(value) is float:
-            if not math.isfinite(value):
-                return self._tag("float", to_json(value))
-            self._orjson &= "e" not in repr(value)
+        elif type(value) is float and not math.isfinite(value):
+            return self._tag("float", to_json(value))
         return value
 
     def _text(self, value: Any, plan: _Plan, depth: int) -> Any:
-        text = plan.simplify(value)
+        text, self.verbatim = plan.simplify(value), False
         self._size += len(text)
         if type(value) is datetime or type(value) is time:
             more: dict[str, Any] = {"fold": 1} if value.fold else {}
@@ -192,9 +197,9 @@ class Unstructurer:
     def _simplified(self, value: Any, plan: _Plan, depth: int) -> Any:
         """An enum's value, or what a program's own hook gives."""
         self.views[id(value)] = value, plan.simplify
-        self.classes.add(type(value))
+        self.verbatim = False
         data = self._write(built(type(value), value, plan.simplify, value), plan.rest, depth)
-        return self._tag(plan.tag, data) if plan.tag else data
+        return self._named_tag(type(value), plan, data)
 
     def _list(self, value: Any, plan: _Plan, depth: int) -> Any:
         data = list(value)
@@ -203,20 +208,20 @@ class Unstructurer:
 
     def _array(self, value: Any, plan: _Plan, depth: int) -> Any:
         data = self._list(value, plan, depth)
-        self.classes.add(type(value))
+        self.verbatim = False
         if isinstance(value, set | frozenset):
-            self._check_size()
             data.sort(key=to_json)
         if plan.simplify is list:
             self.views[id(value)] = value, list
         if isinstance(value, deque) and value.maxlen is not None:
             return self._tag("deque", data, maxlen=value.maxlen)
-        return self._tag(plan.tag, data) if plan.tag else data
+        return self._named_tag(type(value), plan, data)
 
     def _dict(self, value: Any, plan: _Plan, depth: int) -> Any:
         data = dict(value)
         if self._fill(data, data.items(), plan, depth) and TAG not in data:
             return data
+        self.verbatim = False
         keys = [self._write(key, plan.keys, depth + 1) for key in data]
         if plan.keys.open or TAG in keys or dict in map(type, keys):
             return self._tag("dict", list(map(list, zip(keys, data.values(), strict=True))))
@@ -229,7 +234,7 @@ class Unstructurer:
         return dict(zip(texts, data.values(), strict=True))
 
     def _mapping(self, value: Any, plan: _Plan, depth: int) -> Any:
-        data = self._dict(value, plan, depth)
+        data, self.verbatim = self._dict(value, plan, depth), False
         if plan.tag != "defaultdict" or value.default_factory is None:
             return self._tag(plan.tag, data) if plan.tag else data
         if value.default_factory in tags.FACTORIES.values():
@@ -242,6 +247,7 @@ class Unstructurer:
         )
 
     def _record(self, value: Any, plan: _Plan, depth: int) -> Any:
+        self.verbatim = False
         try:
             data = plan.simplify(value)
         except AttributeError:
@@ -258,9 +264,7 @@ class Unstructurer:
 
     def _state(self, cls: type, fields: dict[str, Any], plan: _Plan, depth: int) -> tags.Tag:
         """The tag of a record or a model. pydantic writes the fields that only it knows how to."""
-        self._tagged = True
-        self.classes.add(cls)
-        tag: tags.Tag = {TAG: plan.tag, "value": fields}
+        tag: tags.Tag = self._named_tag(cls, plan, fields)
         pairs = iter(fields.items())
         while True:
             try:
@@ -293,28 +297,25 @@ class Unstructurer:
             tag[key] = kept
 
     def _model(self, value: Any, plan: _Plan, depth: int) -> Any:
-        cls: Any = type(value)
-        layout, state = pydantic_models.layout_of(cls), vars(value)
-        try:
+        cls, layout, state = type(value), plan.layout, value.__dict__
+        if only_fields := state.keys() == layout.fields:
+            fields = state.copy()
+        elif state.keys() > layout.fields:
             fields = {name: state[name] for name in layout.keys}
-        except KeyError:
-            raise mismatch(cls, value, " with a field that is not set") from None
+        else:
+            raise mismatch(cls, value, " with a field that is not set")
         tag = self._state(cls, fields, plan, depth)
         if self._named and cls not in self._named:
             tag["unnamed"] = True
-        if value.__pydantic_fields_set__ != fields.keys():
-            tag["set"] = sorted(value.__pydantic_fields_set__)
-        if layout.aliased:
-            tag["value"] = {layout.keys[name]: item for name, item in fields.items()}
-        if layout.excluded:
-            tag["excluded"] = {key: tag["value"].pop(key) for key in layout.excluded}
-        if cls.__pydantic_root_model__:
-            tag["value"] = fields["root"]
+        if (given := value.__pydantic_fields_set__) != layout.fields:
+            tag["set"] = sorted(given)
+        if layout.reshaped:
+            pydantic_models.reshape(cls, tag)
         if value.__pydantic_extra__:
             tag["extra"] = self._write(value.__pydantic_extra__, _OPEN, depth)
         if value.__pydantic_private__:
             self._attributes(tag, "private", value.__pydantic_private__, depth)
-        if len(state) > len(layout.keys):
+        if not only_fields:
             self._attributes(tag, "attributes", _others(cls, state, layout.keys), depth)
         return tag
 
@@ -401,7 +402,7 @@ def _choose(place: Place, cls: Any) -> _Plan:
     if form := text_form(cls):
         return _Plan(Unstructurer._text, form.cls.__name__ if place.open else None, form.write)
     if pydantic_models.is_model(cls):
-        return _Plan(Unstructurer._model, class_name(cls))
+        return _Plan(Unstructurer._model, class_name(cls), layout=pydantic_models.layout_of(cls))
     if is_record(cls):
         if pydantic_models.is_pydantics(cls):
             return _Plan(Unstructurer._record, class_name(cls), field_getter(cls))
@@ -421,9 +422,9 @@ def _choose(place: Place, cls: Any) -> _Plan:
         parts, name = _parts(place, mappings), standard(tags.MAPPINGS)
         if issubclass(cls, defaultdict) and any(m.cls is defaultdict for m in mappings):
             return _Plan(Unstructurer._mapping, "defaultdict", **parts)
-        if name in (None, "dict"):
+        if cls is dict:
             return _Plan(Unstructurer._dict, **parts)
-        return _Plan(Unstructurer._mapping, name, dict, **parts)
+        return _Plan(Unstructurer._mapping, None if name == "dict" else name, dict, **parts)
     raise Refusal(f"expected a value that can be stored as JSON, got {name_of(cls)}")
 
 
@@ -435,7 +436,7 @@ def dump(value: object, subject: str) -> str:
         raise explained(error, subject) from None
     if TAG_MARK not in text:
         return text
-    return storable(to_json(parse(text, subject, on_tag=_finite_and_plain)), subject)
+    return storable(parse(text, subject, on_tag=_finite_and_plain), subject)
 
 
 def _finite_and_plain(tag: tags.Tag) -> Any:
