@@ -44,17 +44,17 @@ class Channels:
         if await self.session_is_missing(notice.owner):
             logger.warning("the session of %s is gone; it goes to the inbox", notice.key)
             status = DeliveryStatus.PARENT_MISSING
-            return lambda tx: outbox.divert(tx, notice, status, "the session is gone")
+            return lambda tx: outbox.divert(tx, send, status, "the session is gone", tries=0)
         if (failure := await self._call_channel(send)) is None:
             return lambda tx: notices.receive(tx, notice.key, notice.owner)
         # The cause may quote the notice, so it goes in the ledger and not in the log.
-        channel, tries, cause = send.channel, send.failures + 1, str(failure)
-        if failure.final or tries >= self.settings.send_attempts:
+        channel, tries = send.channel, send.failures + 1
+        if last := failure.final or tries >= self.settings.send_attempts:
             said = "the channel %r failed to send %s at try %d, the last; it goes to the inbox"
             logger.error(said, channel, notice.key, tries)
-            return lambda tx: outbox.divert(tx, notice, DeliveryStatus.FAILED, cause)
-        logger.warning("the channel %r failed to send %s", channel, notice.key)
-        return lambda tx: outbox.fail(tx, send, failure)
+        else:
+            logger.warning("the channel %r failed to send %s", channel, notice.key)
+        return lambda tx: outbox.fail(tx, send, failure, last=last)
 
     async def _call_channel(self, send: PendingSend) -> SendFailed | None:
         limit = self.settings.send_timeout
@@ -82,5 +82,6 @@ def _plain_failure(cause: BaseException) -> SendFailed:
                 type(cause).__name__ if message is None else message,
                 retry_after=getattr(cause, "retry_after", None),
                 final=getattr(cause, "final", False),
+                hold_recipient=getattr(cause, "hold_recipient", False),
             )
     return SendFailed(outcomes.describe(cause))

@@ -22,8 +22,6 @@ from creche.storage import outbox
 from creche.storage.db.transaction import OUTBOX
 from creche.storage.outbox import PendingSend
 
-#: A recipient with this many sends under way gets no more, so that it holds up nobody else.
-_SENDS_PER_RECIPIENT = 16
 #: A channel takes no more while this many of its recipients have a send under way.
 _RECIPIENTS_PER_CHANNEL = 1024
 
@@ -116,7 +114,7 @@ class Outbox:
 
     def _room(self) -> outbox.Room:
         return {
-            channel: [to for to, count in recipients.items() if count >= _SENDS_PER_RECIPIENT]
+            channel: dict(recipients)
             for channel, recipients in self._recipients.items()
             if len(recipients) < _RECIPIENTS_PER_CHANNEL
         }

@@ -34,7 +34,7 @@ from creche.model.errors import (
 )
 from creche.model.flows import FlowCancelResult, FlowRecord
 from creche.model.journal import StepRecord, has_outcome
-from creche.model.notices import Notice, SendFailed
+from creche.model.notices import Notice, NoticeState, SendFailed, Undelivered
 from creche.model.plugins import (
     Alive,
     Assignment,
@@ -138,6 +138,7 @@ __all__ = [
     "NotFound",
     "Notice",
     "NoticeKind",
+    "NoticeState",
     "NotifyPolicy",
     "Origin",
     "Outcome",
@@ -177,6 +178,7 @@ __all__ = [
     "TerminalOutcome",
     "Throughput",
     "Tracer",
+    "Undelivered",
     "UnusableLedger",
     "Wait",
     "WaitReport",

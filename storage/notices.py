@@ -4,37 +4,55 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from creche.model import notices, text, validation
 from creche.model.enums import (
     DeliveryStatus,
     NoticeKind,
     NotifyPolicy,
+    Runtime,
     Scope,
     Status,
     TerminalOutcome,
 )
 from creche.model.notices import Notice
-from creche.model.task import Outcome, Owner, TaskRow
+from creche.model.task import Origin, Outcome, Owner, TaskRow
 from creche.model.transitions import Note, PlainData, Progress
+from creche.model.values import digest
 from creche.model.waits import Wait
 from creche.storage import progress_log
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import INBOXES, OUTBOX, Transaction
+from creche.storage.tasks import payloads
 
 #: The most unreceived progress notices of one task. The oldest are dropped.
 PROGRESS_BACKLOG = 20
+#: The statuses of a task whose final notice no longer waits for anyone.
+SETTLED = (DeliveryStatus.DELIVERED, DeliveryStatus.DISMISSED, DeliveryStatus.NOT_APPLICABLE)
 
-COLUMNS = "key, kind, task_id, session_key, scope_kind, origin, status, text, question_id"
+COLUMNS = "key, kind, task_id, session_key, scope_kind, origin, status, text, question_id, at"
+#: The notices of one task that are on their way to its channel.
+OUTGOING = "task_id = ? AND channel IS NOT NULL"
+OWNED = "scope_kind = ?3 AND session_key = ?4"
 _POST = f"""
-    INSERT INTO notices ({COLUMNS}, channel, due_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO notices ({COLUMNS}, channel, recipient, due_at, failures, error, holder)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 """
 
 
+class Taken(NamedTuple):
+    """A notice that `take_out` has removed, with what its row said of it."""
+
+    seq: int
+    failures: int
+    holder: str | None
+    notice: Notice
+
+
 def notice_of(row: Sequence[Any]) -> Notice:
-    key, kind, task_id, session_key, scope_kind, origin, status, said, question_id = row
+    key, kind, task_id, session_key, scope_kind, origin, status, said, question_id, at = row
     return Notice(
         key=key,
         kind=NoticeKind(kind),
@@ -45,22 +63,49 @@ def notice_of(row: Sequence[Any]) -> Notice:
         status=Status(status),
         text=said,
         question_id=question_id,
+        at=at,
     )
 
 
-def post(tx: Transaction, notice: Notice, channel: str | None, due_at: int | None = None) -> None:
+def recipient_of(origin: Origin | None) -> str:
+    """The name of a recipient's queue. That can outlast its notices, so it holds no address."""
+    return digest.of_text(((origin and origin.to) or "").casefold())
+
+
+def post(
+    tx: Transaction,
+    notice: Notice,
+    channel: str | None,
+    due_at: int | None = None,
+    *,
+    failures: int = 0,
+    error: str | None = None,
+    holder: str | None = None,
+) -> None:
     """Queue a notice for a channel or else the inbox, which it leaves again at ``due_at``."""
+    recipient = None
     if channel is None:
         tx.changes.notify(notice.owner, INBOXES)
     else:
-        due_at = 0  # at once, even if the clock goes back
+        recipient, due_at = recipient_of(notice.origin), 0  # at once, even if the clock goes back
     if due_at is not None:
         tx.changes.notify(OUTBOX)
     about = (notice.key, notice.kind, notice.task_id, notice.session_key, notice.scope_kind)
-    origin = rows.origin_text(notice.origin)
-    tx.append(
-        _POST, (*about, origin, notice.status, notice.text, notice.question_id, channel, due_at)
-    )
+    said = (rows.origin_text(notice.origin), notice.status, notice.text, notice.question_id)
+    route = (channel, recipient, due_at, failures, error, holder)
+    tx.append(_POST, (*about, *said, notice.at, *route))
+
+
+def take_out(tx: Transaction, where: str, bindings: Sequence[Any]) -> list[Taken]:
+    """Remove notices in order to `post` them again, and give them oldest first.
+
+    A notice moves by getting a new row, since a reader sees only the rows after its cursor.
+    """
+    query = f"DELETE FROM notices WHERE {where} RETURNING seq, failures, holder, {COLUMNS}"
+    return [
+        Taken(seq, failures, holder, notice_of(row))
+        for seq, failures, holder, *row in sorted(tx.write(query, bindings))
+    ]
 
 
 def announce_start(tx: Transaction, record: TaskRow) -> TaskRow:
@@ -109,7 +154,7 @@ def ask(tx: Transaction, record: TaskRow, wait: Wait, note: str) -> None:
     """Post a prompt. No notify policy silences one, since the task would then wait for ever."""
     if record.cancel_requested_at is None:
         record = tx.adjust(record, revision=record.revision + 1)  # which is in the notice's key
-        post(tx, notices.prompt(record, wait, note), notices.channel_of(record))
+        post(tx, notices.prompt(record, wait, note, tx.now), notices.channel_of(record))
 
 
 def withdraw_prompts(tx: Transaction, question_ids: Sequence[str]) -> None:
@@ -123,6 +168,7 @@ def announce_end(tx: Transaction, record: TaskRow, outcome: Outcome) -> TaskRow:
     if not record.owner_key:
         return tx.adjust(record, delivery_status=DeliveryStatus.NOT_APPLICABLE)
     notice, channel = notices.ended(record, outcome), notices.channel_of(record)
+    _keep_summary(tx, record, outcome)
     status = DeliveryStatus.SESSION_QUEUED
     if channel is None:
         post(tx, notice, None)
@@ -136,14 +182,22 @@ def announce_end(tx: Transaction, record: TaskRow, outcome: Outcome) -> TaskRow:
     return tx.adjust(record, delivery_status=status, unreceived=True)
 
 
+def _keep_summary(tx: Transaction, record: TaskRow, outcome: Outcome) -> None:
+    """Store the final text for a redelivery, unless the record or the result has it whole."""
+    # A cron run's summary may be that of its last subagent.
+    is_result = outcome.result is not None and record.runtime is not Runtime.CRON
+    if outcome.summary not in (None, record.terminal_summary) and not is_result:
+        payloads.put(tx, record.task_id, payloads.SUMMARY, json.dumps(outcome.summary))
+
+
 def in_inbox(
     db: Source, owner: Owner | None, *, after: int = 0, limit: int = -1
 ) -> list[tuple[int, Notice]]:
     """One owner's unacknowledged notices, or everyone's, each with its cursor."""
-    whose = "" if owner is None else "AND scope_kind = ?3 AND session_key = ?4"
+    index, whose = ("in_inbox", "") if owner is None else ("by_session", f"AND {OWNED}")
     found = db.execute(
-        f"SELECT seq, {COLUMNS} FROM notices WHERE channel IS NULL AND seq > ?1 {whose}"
-        " ORDER BY seq LIMIT ?2",
+        f"SELECT seq, {COLUMNS} FROM notices INDEXED BY notices_{index}"
+        f" WHERE channel IS NULL AND seq > ?1 {whose} ORDER BY seq LIMIT ?2",
         (after, limit, *(owner or ())),
     )
     return [(row[0], notice_of(row[1:])) for row in found]
@@ -169,13 +223,13 @@ def mark(
 ) -> TaskRow:
     """Set a task's delivery status. ``error`` goes in its history."""
     fields: PlainData = {"delivery_status": status}
-    if status in (DeliveryStatus.DELIVERED, DeliveryStatus.NOT_APPLICABLE):
+    if status in SETTLED:
         fields["unreceived"] = False
     return tx.apply(record, Note("delivery", fields, f"{status}: {error}" if error else status))
 
 
 def withdraw(tx: Transaction, task_id: str) -> None:
-    """Drop a task's notices, because the application has delivered or dismissed them itself."""
+    """Drop a task's notices, because they were dismissed or the application delivered them."""
     tx.write("DELETE FROM notices WHERE task_id = ?", (task_id,))
     tx.changes.notify(OUTBOX)
 

@@ -122,7 +122,7 @@ def finalize(
 def set_delivery_status(
     tx: Transaction, record: TaskRow, status: DeliveryStatus, error: str | None
 ) -> TaskRow:
-    if status in (DeliveryStatus.DELIVERED, DeliveryStatus.NOT_APPLICABLE):
+    if status in notices.SETTLED:
         notices.withdraw(tx, record.task_id)
     record = notices.mark(tx, record, status, error)
     # The task's own error, if it has one, matters more than a delivery error.

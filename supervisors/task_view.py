@@ -20,14 +20,15 @@ from creche.model import validation
 from creche.model.enums import FlowStatus, NotifyPolicy, Runtime, Scope, Status
 from creche.model.flows import FlowRecord
 from creche.model.journal import StepRecord
-from creche.model.notices import Notice
+from creche.model.notices import Notice, Undelivered
 from creche.model.reports.waits import WaitReport
 from creche.model.settings import Settings
 from creche.model.task import CancelResult, Owner, TaskEvent, TaskRecord, TaskRow
 from creche.model.values import codec
 from creche.model.waits import Question
-from creche.storage import flows, journal_entries, notices, signals, wait_reports
+from creche.storage import flows, journal_entries, notices, signals, undelivered, wait_reports
 from creche.storage.db.ledger import Source
+from creche.storage.db.transaction import Transaction
 from creche.storage.tasks import pages, payloads, queries
 from creche.storage.tasks.list_filters import Filter, words_of
 from creche.storage.tasks.retry import go_on
@@ -345,12 +346,8 @@ class View(Generic[Deps_co]):
 
     async def set_notify(self, token: str, policy: NotifyPolicy | str) -> TaskRecord:
         """Change what a task announces from now on."""
-        token, chosen = validation.name(token, "token"), NotifyPolicy(policy)
-        return await self._registry.commit(
-            lambda tx: notices.set_policy(
-                tx, queries.require(tx, token, self._owner), chosen
-            ).public()
-        )
+        chosen = NotifyPolicy(policy)
+        return await self._change(token, lambda tx, task: notices.set_policy(tx, task, chosen))
 
     async def flow(self, token: str) -> FlowHandle[Deps_co]:
         """A flow by its id, its short id, or its owner's key. Raises `NotFound` on a miss."""
@@ -381,9 +378,10 @@ class View(Generic[Deps_co]):
 
         return await self._registry.read(query)
 
-    async def notices(self) -> builtins.list[Notice]:
+    async def notices(self, *, limit: int | None = None) -> builtins.list[Notice]:
         """The notices in the inbox now, oldest first."""
-        found = await self._registry.read(lambda db: notices.in_inbox(db, self._owner))
+        most = _limit(limit) or -1
+        found = await self._registry.read(lambda db: notices.in_inbox(db, self._owner, limit=most))
         return [notice for _, notice in found]
 
     def inbox(self) -> AsyncIterator[Notice]:
@@ -393,6 +391,46 @@ class View(Generic[Deps_co]):
     async def ack(self, notice: Notice) -> None:
         """Take a notice out of the inbox for good. Doing so twice is harmless."""
         await inbox_and_events.ack(self._registry, notice, self._owner)
+
+    async def undelivered(self, *, after: int = 0, limit: int = 100) -> builtins.list[Undelivered]:
+        """The notices that a channel has yet to take or that went to the inbox, oldest first.
+
+        Args:
+            after: The ``cursor`` of the last on the page before.
+        """
+        now, after = self._clock.now(), validation.integer(after, "after", least=0)
+        limit = validation.integer(limit, "limit", least=1)
+        return await self._registry.read(
+            lambda db: undelivered.page(db, now, self._owner, after=after, limit=limit)
+        )
+
+    async def redeliver(self, token: str) -> TaskRecord:
+        """Send a task's final notice again, with all its tries. The task does not run again.
+
+        A notice that still waits keeps its key. One that was received or dismissed gets a new one.
+
+        Raises:
+            NotFound: There is no such task.
+            Conflict: It is active, was silent, or has nobody to tell.
+        """
+        return await self._change(token, undelivered.redeliver)
+
+    async def dismiss(self, token: str) -> TaskRecord:
+        """Drop an ended task's undelivered notices, and cancel a send that is under way.
+
+        Raises:
+            NotFound: There is no such task.
+            Conflict: It has no final notice, or that was delivered.
+        """
+        return await self._change(token, undelivered.dismiss)
+
+    async def _change(
+        self, token: str, change: Callable[[Transaction, TaskRow], TaskRow]
+    ) -> TaskRecord:
+        token = validation.name(token, "token")
+        return await self._registry.commit(
+            lambda tx: change(tx, queries.require(tx, token, self._owner)).public()
+        )
 
     def _flow_handle(self, flow: FlowRecord) -> FlowHandle[Deps_co]:
         parts = self._parts

@@ -15,6 +15,7 @@ from creche.model.enums import (
     Scope,
     Status,
     TerminalOutcome,
+    Word,
 )
 from creche.model.errors import CrecheError
 from creche.model.task import Origin, Outcome, Owner, TaskRow
@@ -49,10 +50,66 @@ class Notice:
     text: str
     #: For a prompt, the id to pass to ``answer``.
     question_id: str | None = None
+    #: When the event happened, which may be long before the notice arrives.
+    at: int | None = None
 
     @property
     def owner(self) -> Owner:
         return Owner(self.scope_kind, self.session_key)
+
+
+class NoticeState(Word):
+    """Where a notice stands on its way to a channel."""
+
+    DUE = "due"
+    SENDING = "sending"
+    BACKOFF = "backoff"
+    HELD = "held"
+    BEHIND = "behind"
+    UNACKNOWLEDGED = "unacknowledged"
+    FAILED = "failed"
+
+
+_WHY = {
+    NoticeState.DUE: "waits for a host that has its channel, or for its turn",
+    NoticeState.SENDING: "is being sent",
+    NoticeState.BACKOFF: "its last try failed",
+    NoticeState.HELD: "its recipient is held back",
+    NoticeState.BEHIND: "waits behind an earlier notice of its task",
+    NoticeState.UNACKNOWLEDGED: "is in the inbox, and goes to its channel unless acknowledged",
+    NoticeState.FAILED: "went to the inbox",
+}
+
+
+@final
+@attrs.frozen(kw_only=True)
+class Undelivered:
+    """A notice that its channel has not taken. It is for operators: ``error`` may hold a secret."""
+
+    #: Pass it as ``after`` to get the next page.
+    cursor: int
+    key: str
+    kind: NoticeKind
+    task_id: str
+    session_key: str
+    origin: Origin | None
+    at: int | None
+    #: The start of its text.
+    excerpt: str
+    state: NoticeState
+    #: How many tries have failed.
+    tries: int
+    #: The last failure: its own, or the one that holds it back.
+    error: str | None
+    next_try_at: int | None
+
+    @property
+    def why(self) -> str:
+        """Its state and its error, in words."""
+        if self.error is None:
+            return _WHY[self.state]
+        trying = self.state in (NoticeState.DUE, NoticeState.SENDING)
+        return f"{_WHY[self.state]}{'; its last try failed' if trying else ''}: {self.error}"
 
 
 class SendFailed(CrecheError):
@@ -61,16 +118,24 @@ class SendFailed(CrecheError):
     Args:
         retry_after: The least pause before the next try, in seconds.
         final: Try no more, and put the notice in the inbox.
+        hold_recipient: The pause is for every notice to this ``origin.to``. With ``final``, they
+            all go to the inbox untried, until one is redelivered.
     """
 
     def __init__(
-        self, message: str, *, retry_after: float | None = None, final: bool = False
+        self,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        final: bool = False,
+        hold_recipient: bool = False,
     ) -> None:
         super().__init__(text.masked(str(message)))  # it goes in the task's history
         self.retry_after = (
             None if retry_after is None else validation.duration(retry_after, "retry_after")
         )
         self.final = final
+        self.hold_recipient = hold_recipient
 
 
 def channel_of(record: TaskRow) -> str | None:
@@ -98,6 +163,11 @@ def announces_end(before: TaskRow) -> bool:
     return before.delivery_status is not DeliveryStatus.NOT_APPLICABLE
 
 
+def is_final(notice: Notice, record: TaskRow) -> bool:
+    """Whether it tells how the task ended. That of a success which was corrected does not."""
+    return notice.kind is NoticeKind.TERMINAL and notice.status is record.status
+
+
 def started(record: TaskRow, *, resumed: bool) -> Notice:
     if resumed:
         return _event(record, NoticeKind.STARTED, "running", f"resumed: {_title(record)}.")
@@ -110,10 +180,11 @@ def update(record: TaskRow, news: str) -> Notice:
     return _event(record, NoticeKind.PROGRESS, "progress", said)
 
 
-def prompt(record: TaskRow, wait: Wait, note: str) -> Notice:
+def prompt(record: TaskRow, wait: Wait, note: str, now: int) -> Notice:
     about = f'(task {record.short_id}, signal "{wait.name}")'
     said = f"waiting: {_title(record)} {about}. {wait.prompt} {note}"
-    return attrs.evolve(_event(record, NoticeKind.PROMPT, "prompt", said), question_id=wait.id)
+    notice = _event(record, NoticeKind.PROMPT, "prompt", said)
+    return attrs.evolve(notice, question_id=wait.id, at=now)
 
 
 def ended(record: TaskRow, outcome: Outcome) -> Notice:
@@ -182,4 +253,5 @@ def _notice(record: TaskRow, kind: NoticeKind, key: str, said: str) -> Notice:
         origin=record.requester_origin,
         status=record.status,
         text=text.storable(said.removesuffix(" ")),
+        at=record.ended_at or record.seen_at,
     )

@@ -497,6 +497,61 @@ UPDATE notices SET question_id = pairs.wait_id FROM (
 WHERE notices.seq = pairs.seq;
 DELETE FROM notices WHERE kind = 'prompt' AND question_id IS NULL;
 
+-- The queues of the outbox, which storage/outbox.py explains.
+ALTER TABLE notices ADD COLUMN at INTEGER;
+ALTER TABLE notices ADD COLUMN error TEXT;
+ALTER TABLE notices ADD COLUMN recipient TEXT;
+ALTER TABLE notices ADD COLUMN behind INTEGER NOT NULL DEFAULT 0;
+DROP INDEX notices_due;
+DROP INDEX notices_by_session;
+CREATE INDEX notices_due ON notices (due_at) WHERE channel IS NULL AND due_at IS NOT NULL;
+CREATE INDEX notices_by_session ON notices (session_key, scope_kind, channel);
+CREATE INDEX notices_in_inbox ON notices (seq) WHERE channel IS NULL;
+CREATE INDEX notices_outgoing ON notices (task_id) WHERE channel IS NOT NULL;
+CREATE INDEX notices_by_recipient ON notices (channel, recipient, due_at)
+    WHERE channel IS NOT NULL AND holder IS NULL AND NOT behind;
+CREATE INDEX notices_undelivered ON notices (seq) WHERE due_at IS NOT NULL OR error IS NOT NULL;
+CREATE INDEX notices_undelivered_by_session ON notices (session_key, scope_kind)
+    WHERE due_at IS NOT NULL OR error IS NOT NULL;
+CREATE TABLE recipients (
+    channel TEXT NOT NULL,
+    recipient TEXT NOT NULL,
+    due_at INTEGER,
+    held_until INTEGER,
+    -- The errors with which it asked for a pause, and for no more notices at all.
+    held_for TEXT,
+    gone TEXT,
+    ready_at INTEGER AS (coalesce(held_until, due_at)),
+    PRIMARY KEY (channel, recipient)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX recipients_ready ON recipients (channel, ready_at) WHERE ready_at IS NOT NULL;
+CREATE TRIGGER notice_posted AFTER INSERT ON notices WHEN new.channel IS NOT NULL BEGIN
+    UPDATE notices SET behind = EXISTS (
+        SELECT 1 FROM notices WHERE task_id = new.task_id AND channel IS NOT NULL AND seq < new.seq)
+    WHERE seq = new.seq;
+END;
+CREATE TRIGGER notice_removed AFTER DELETE ON notices
+WHEN old.channel IS NOT NULL AND NOT old.behind BEGIN
+    UPDATE notices SET behind = FALSE
+    WHERE seq = (SELECT min(seq) FROM notices WHERE task_id = old.task_id AND channel IS NOT NULL);
+END;
+CREATE TRIGGER notice_freed AFTER UPDATE OF holder, behind, due_at ON notices
+WHEN new.channel IS NOT NULL AND new.holder IS NULL AND NOT new.behind BEGIN
+    INSERT INTO recipients (channel, recipient, due_at)
+    VALUES (new.channel, new.recipient, new.due_at)
+    ON CONFLICT DO UPDATE SET due_at = new.due_at WHERE due_at IS NULL OR due_at > new.due_at;
+END;
+UPDATE notices SET
+    at = coalesce(
+        iif(kind IN ('terminal', 'follow_up'), ended_at, NULL), last_event_at, created_at),
+    error = iif(channel IS NULL AND delivery_status IN ('failed', 'parent_missing')
+        AND kind = 'terminal', 'the task''s history says why', NULL),
+    recipient = iif(channel IS NULL, NULL, digest(casefold(coalesce(origin ->> 'to', '')))),
+    behind = channel IS NOT NULL AND EXISTS (
+        SELECT 1 FROM notices AS ahead
+        WHERE task_id = notices.task_id AND channel IS NOT NULL AND seq < notices.seq)
+FROM tasks WHERE tasks.task_id = notices.task_id;
+
 DELETE FROM journal WHERE kind NOT IN ('arguments', 'result', 'verdict');
 INSERT INTO journal
 SELECT task_id, 'progress', '', -history.seq, detail FROM tasks CROSS JOIN history USING (task_id)

@@ -12,6 +12,8 @@ _SMALL = 16_384
 ARGUMENTS, RESULT = "arguments", "result"
 #: The outcome of a parent that waits for its children.
 VERDICT = "verdict"
+#: A task's final text, where its record has it only on one line and it is not the result.
+SUMMARY = "summary"
 #: A remote task has it once its entries have been brought into the ledger.
 FETCHED = "fetched"
 

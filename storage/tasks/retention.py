@@ -23,8 +23,10 @@ _UNSTAMPED = f"{IRREGULAR} AND cleanup_after IS NULL AND NOT {rows.IS_ACTIVE}"
 
 # These conditions are about the task `t`, and take the values of `_times`.
 _ENDED = "coalesce(t.ended_at, t.last_event_at, t.started_at, t.created_at)"
-# A run may be reported long after it ended, and its notice is only as old as the report.
-_ANNOUNCED = "(SELECT max(at) FROM history WHERE task_id = t.task_id AND kind = t.status)"
+# A run may be reported long after it ended, and its notice is only as old as the report, or as
+# its latest redelivery.
+_ANNOUNCED = """(
+    SELECT max(at) FROM history WHERE task_id = t.task_id AND kind IN (t.status, 'redelivered'))"""
 # A task that is active, or may be retried, can yet replay the children in its journal, even those
 # that a key found. It keeps an older one only for its own retention, so that no two keep each other
 # for ever. An open flow may yet be asked about its tasks.

@@ -182,6 +182,9 @@ class _SyncView:
     flows = _blocking(View.flows)
     notices = _blocking(View.notices)
     ack = _blocking(View.ack)
+    undelivered = _blocking(View.undelivered)
+    redeliver = _blocking(View.redeliver)
+    dismiss = _blocking(View.dismiss)
 
     @overload
     def waits(self, tasks: str | TaskRecord, /) -> WaitReport: ...  # type: ignore[overload-overlap]

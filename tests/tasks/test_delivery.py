@@ -497,3 +497,50 @@ async def test_a_result_that_the_agent_ignores_falls_back_to_the_channel(open_ho
         await trio.sleep(200)
         assert (chat.sent, chat.times, await host.notices()) == (waiting, [120], [])
         assert await delivery_of(host, task_id) == "delivered"
+
+
+# Recipients
+
+
+async def test_a_backlog_that_falls_due_at_once_is_sent_sixteen_at_a_time(open_host):
+    options = {"tasks": TASKS, "settings": creche.Settings(send_backoff=60)}
+    async with open_host(channels={"chat": Chat(DOWN)}, **options) as host:
+        for _ in range(40):
+            await run(host.session(MAIN, origin=DIRECT))
+    chat = Chat(functools.partial(trio.sleep, 10))
+    async with open_host(channels={"chat": chat}, **options):
+        await trio.sleep(100)
+    assert [len(list(same)) for _, same in itertools.groupby(map(round, chat.times))] == [16, 16, 8]
+
+
+async def test_a_recipient_that_goes_on_refusing_is_held_ever_longer(open_host):
+    chat = Chat(creche.SendFailed("slow down", hold_recipient=True))
+    async with open_host(tasks=TASKS, channels={"chat": chat}) as host:
+        ids = [await run(host.session(MAIN, origin=DIRECT)) for _ in range(40)]
+        await trio.sleep(20)
+        assert sorted({round(at - chat.times[0]) for at in chat.times}) == [0, 1, 3, 7, 15]
+        chat.trouble = None
+        await trio.sleep(20)
+    assert sorted(notice.task_id for notice in chat.sent) == sorted(ids)
+
+
+@pytest.mark.parametrize("final", [False, True])
+async def test_a_hold_delays_no_other_recipient(open_host, final):
+    chat = Chat(creche.SendFailed("no", retry_after=HOUR, hold_recipient=True, final=final))
+    async with open_host(tasks=TASKS, channels={"chat": chat}) as host:
+        await run(host.session(MAIN, origin=DIRECT))
+        chat.trouble = None
+        await run(host.session(MAIN, origin=DIRECT)), await run(host.session(MAIN, origin=THREAD))
+    assert [notice.origin for notice in chat.sent] == [THREAD]
+
+
+async def test_a_hold_outlasts_the_last_try_of_its_notice_and_a_redelivery(open_host):
+    chat = Chat(creche.SendFailed("slow down", retry_after=60, hold_recipient=True))
+    options = {"channels": {"chat": chat}, "settings": creche.Settings(send_attempts=1)}
+    async with open_host(tasks=TASKS, **options) as host:
+        task_id = await run(host.session(MAIN, origin=DIRECT))
+        assert await delivery_of(host, task_id) == "failed"
+        chat.trouble = None
+        await host.redeliver(task_id)
+        await trio.sleep(100)
+    assert (chat.texts, round(chat.times[1] - chat.times[0])) == ([DONE], 60)

@@ -15,7 +15,7 @@ from creche.model.enums import StepStatus
 from creche.model.errors import InvalidInput
 from creche.model.flows import FlowRecord
 from creche.model.journal import StepRecord
-from creche.model.notices import Notice
+from creche.model.notices import Notice, Undelivered
 from creche.model.reports.audit import OWN_CODES, AuditSummary, Finding
 from creche.model.reports.capacity import HostReport, LaneReport
 from creche.model.reports.status import StatusReport, Summary
@@ -33,6 +33,7 @@ Shaped = (
     | StatusReport
     | TaskEvent
     | Notice
+    | Undelivered
     | CronJob
     | Origin
     | Question
@@ -161,6 +162,7 @@ _SHAPES: Mapping[type, Callable[[Any], dict[str, Any]]] = {
     AuditSummary: _audit,
     StepRecord: _step,
     Question: _fields("short_id", *_names(Question)),
+    Undelivered: _fields("why", *_names(Undelivered)),
     StatusReport: _fields("headline", "issues", *_names(StatusReport)),
     **{
         kind: _fields(*_names(kind))
