@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import trio
 
 from creche.actors.logs import log_raise
+from creche.actors.trace_headers import current_tracer
 from creche.model import validation
 from creche.model.errors import InvalidInput
 from creche.model.notices import Notice
@@ -52,27 +53,32 @@ class CheckedTracer(Tracer):
         return None if trace is None else validation.prose(trace, "what tracer.capture() returns")
 
     def attempt(self, task: TaskRecord, /) -> AbstractContextManager[object]:
-        return _Span(self._tracer.attempt(task), "attempt")
+        return _Span(self._tracer, self._tracer.attempt(task), "attempt")
 
     def step(self, task: TaskRecord, name: str, /) -> AbstractContextManager[object]:
-        return _Span(self._tracer.step(task, name), "step")
+        return _Span(self._tracer, self._tracer.step(task, name), "step")
 
     def delivery(self, task: TaskRecord, notice: Notice, /) -> AbstractContextManager[object]:
-        return _Span(self._tracer.delivery(task, notice), "delivery")
+        return _Span(self._tracer, self._tracer.delivery(task, notice), "delivery")
 
 
 class _Span:
     """A tracer's context manager, which sees each exception but cannot suppress one."""
 
-    def __init__(self, span: AbstractContextManager[object], hook: str) -> None:
+    def __init__(self, tracer: Tracer, span: AbstractContextManager[object], hook: str) -> None:
         if not isinstance(span, AbstractContextManager):
             raise InvalidInput(
                 f"tracer.{hook}() must return a context manager, not {type(span).__name__}"
             )
+        self._tracer = tracer
         self._span = span
 
     def __enter__(self) -> object:
-        return self._span.__enter__()
+        entered = self._span.__enter__()
+        self._outer = current_tracer.get()
+        current_tracer.set(self._tracer)
+        return entered
 
     def __exit__(self, *raised: Any) -> None:
+        current_tracer.set(self._outer)
         self._span.__exit__(*raised)

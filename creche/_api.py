@@ -1,6 +1,7 @@
 """Every public name of the package."""
 
 from creche.actors.cancel_handles import CancelHandle
+from creche.actors.trace_headers import trace_headers
 from creche.model.cron import CronJob
 from creche.model.end_of_run import AttemptEnd, after_crash
 from creche.model.enums import (
@@ -198,6 +199,7 @@ __all__ = [
     "prompt_agent",
     "run_command",
     "task",
+    "trace_headers",
     "wait_first",
     "without_own_frames",
 ]

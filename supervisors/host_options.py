@@ -92,7 +92,9 @@ class _Untraced(Tracer):
 
 
 def _tracer(given: Tracer | None) -> Tracer:
-    return _Untraced() if given is None else CheckedTracer(_offering(given, "tracer", Tracer))
+    if given is None:
+        return _Untraced()
+    return CheckedTracer(_offering(given, "tracer", Tracer, "headers"))
 
 
 def _serves(given: object) -> str | None:

@@ -34,9 +34,13 @@ class OpenTelemetryTracer(creche.Tracer):
         self._tracer = trace.get_tracer("creche", tracer_provider=provider)
 
     def capture(self) -> str | None:
+        headers = self.headers()
+        return " ".join(headers[name] for name in _HEADERS if name in headers) or None
+
+    def headers(self) -> Mapping[str, str]:
         headers: dict[str, str] = {}
         _W3C.inject(headers)
-        return " ".join(headers[name] for name in _HEADERS if name in headers) or None
+        return headers
 
     def attempt(self, task: creche.TaskRecord, /) -> AbstractContextManager[object]:
         attributes = _identity(task) | {"creche.task.attempt": task.attempt}

@@ -128,6 +128,10 @@ class Tracer(Protocol):
         """Called by a spawner. What it gives is stored as the task's ``trace``."""
         return None
 
+    def headers(self) -> Mapping[str, str]:
+        """The current span's context as HTTP headers, for commands, agents and webhooks."""
+        return {}
+
     def attempt(self, task: TaskRecord, /) -> AbstractContextManager[object]:
         """Entered around each run of a body."""
         return _UNTRACED

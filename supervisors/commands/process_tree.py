@@ -20,6 +20,7 @@ from creche.model.processes import ProcessTree
 from creche.storage.process_identity import birth_of
 from creche.supervisors.body.context import Context, supervision_of
 from creche.supervisors.commands.pipes import OnOutput, Pipes
+from creche.supervisors.commands.trace_variables import with_trace
 from creche.supervisors.nurseries import open_plain_nursery
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -89,7 +90,7 @@ class Launch:
             return await trio.lowlevel.open_process(
                 self.argv,
                 cwd=self.cwd,
-                env={**self.env, MARKERS_VARIABLE: " ".join(markers)},
+                env={**with_trace(self.env), MARKERS_VARIABLE: " ".join(markers)},
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -1,42 +1,19 @@
 """Spans, as OpenTelemetry's own SDK exports them."""
 
 import functools
+import os
+import sys
 
 import pytest
 import trio
 from opentelemetry import baggage, context, trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
+from otel_tools import Telemetry, ids_of, parent_in
 
 import creche
 from creche.integrations.otel import OpenTelemetryTracer
 
 SECRET = "canary-7f3a"
-
-
-class Telemetry:
-    """One process's SDK."""
-
-    def __init__(self):
-        self.exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
-        provider.add_span_processor(SimpleSpanProcessor(self.exporter))
-        self.tracer = OpenTelemetryTracer(provider)
-        self.span = provider.get_tracer("test").start_as_current_span
-
-    @property
-    def spans(self):
-        return self.exporter.get_finished_spans()
-
-    def named(self, name):
-        return [span for span in self.spans if span.name == name]
-
-    def endings(self, name):
-        return [
-            (s.attributes["creche.outcome"], s.status.status_code, s.attributes.get("error.type"))
-            for s in self.named(name)
-        ]
 
 
 @pytest.fixture
@@ -190,3 +167,84 @@ async def test_with_no_sdk_configured_tasks_run_untraced(open_host):
     async with open_host(tasks=[child], tracer=OpenTelemetryTracer()) as host:
         record = await (await host.session("s").spawn(child())).wait()
     assert (record.status, record.trace) == ("succeeded", None)
+
+
+INHERITED = f"00-{'a' * 32}-{'b' * 16}-01"
+
+
+async def variables(ctx, env=None) -> list[str]:
+    """The trace context that a grandchild of a command sees."""
+    script = "sh -c 'echo $TRACEPARENT $TRACESTATE'; true"
+    return (await creche.run_command(ctx, ["sh", "-c", script], env=env)).output.split()
+
+
+async def result_of(state, body, tracer, **options):
+    job = creche.task(name="job", **options)(body)
+    async with creche.open_host(state, tasks=[job], tracer=tracer) as host:
+        return await (await host.session("s").spawn(job())).result()
+
+
+@pytest.fixture
+def inherited(monkeypatch):
+    monkeypatch.setenv("TRACEPARENT", INHERITED)
+    monkeypatch.setenv("TRACESTATE", "old=1")
+
+
+@pytest.mark.parametrize("loop", ["trio", "asyncio"])
+async def test_a_command_gets_the_context_of_its_step_or_else_its_attempt(
+    state, otel, inherited, loop
+):
+    async def body(ctx):
+        in_step = await ctx.step("run", variables, ctx)
+        return in_step + await variables(ctx, {"PATH": os.environ["PATH"]})
+
+    seen = await result_of(state, body, otel.tracer, loop=loop)
+    spans = otel.named("step run") + otel.named("attempt job")
+    assert list(map(parent_in, seen)) == list(map(ids_of, spans))
+
+
+async def test_a_command_gets_the_spawners_trace_state(state, otel):
+    async def body(ctx):
+        return await variables(ctx)
+
+    flags, vendors = trace.TraceFlags(1), trace.TraceState([("vendor", "7")])
+    with trace.use_span(trace.NonRecordingSpan(trace.SpanContext(1, 2, True, flags, vendors))):
+        traceparent, tracestate = await result_of(state, body, otel.tracer)
+    assert (parent_in(traceparent)[0], tracestate) == (1, "vendor=7")
+
+
+async def test_an_agent_gets_the_context_of_its_attempt(state, otel, tmp_path):
+    async def body(ctx):
+        script = "import os; open('seen', 'w').write(os.environ['TRACEPARENT'])"
+        with pytest.raises(creche.CrecheError, match="exited"):
+            await creche.prompt_agent(ctx, [sys.executable, "-c", script], "Hello", cwd=tmp_path)
+
+    await result_of(state, body, otel.tracer)
+    assert parent_in((tmp_path / "seen").read_text()) == ids_of(*otel.named("attempt job"))
+
+
+async def test_a_callers_own_traceparent_is_kept(state, otel):
+    async def body(ctx):
+        return await variables(ctx, {"PATH": os.environ["PATH"], "TRACEPARENT": INHERITED})
+
+    assert await result_of(state, body, otel.tracer) == [INHERITED]
+
+
+async def test_with_no_tracer_a_command_inherits_the_hosts_context(state, inherited):
+    async def body(ctx):
+        return creche.trace_headers(), await variables(ctx)
+
+    assert await result_of(state, body, None) == ({}, [INHERITED, "old=1"])
+
+
+@pytest.mark.parametrize("headers", [None, {"a": 1}, {"a=b": "c"}, {"a": "b\r\nc: d"}])
+async def test_headers_that_cannot_be_sent_fail_the_call_and_name_the_tracer(state, headers):
+    class Faulty(creche.Tracer):
+        def headers(self):
+            return headers
+
+    async def body(ctx):
+        await variables(ctx)
+
+    with pytest.raises(creche.TaskFailed, match=r"tracer\.headers\(\) must"):
+        await result_of(state, body, Faulty())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import random
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import apsw
@@ -248,6 +248,9 @@ class Border(Tracer):
 
     def capture(self) -> str | None:
         return self._inner.capture()
+
+    def headers(self) -> Mapping[str, str]:
+        return getattr(self._inner, "headers", dict)()
 
     @contextlib.contextmanager
     def attempt(self, task: TaskRecord, /) -> Iterator[Any]:
