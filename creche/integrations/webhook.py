@@ -1,6 +1,7 @@
 """A channel that posts notices as Standard Webhooks."""
 
 import base64
+import bisect
 import email.utils
 import json
 import time
@@ -19,6 +20,10 @@ with requires("webhook"):
 __all__ = ["Endpoint", "Webhooks"]
 
 _LONGEST_RETRY_AFTER = 3600.0
+#: The replies with which an endpoint says that it is under too much load.
+_OVERLOADED = (429, 502, 503, 504)
+#: Bytes. The default is the size that the Standard Webhooks specification advises.
+_MAX_BODY, _LEAST_MAX_BODY = 20_000, 1000
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -27,10 +32,23 @@ class Endpoint:
     """A receiver. It is sent a signature for each secret, so that it can move to a new one.
 
     Neither the secrets nor the URL's path and query, which often hold one, are ever shown.
-    ``insecure`` allows plain HTTP to another machine.
+    ``insecure`` allows plain HTTP to another machine. A notice's text is cut to keep the body
+    within ``max_body`` bytes.
     """
 
-    def __init__(self, url: str, secret: str, *more_secrets: str, insecure: bool = False) -> None:
+    def __init__(
+        self,
+        url: str,
+        secret: str,
+        *more_secrets: str,
+        insecure: bool = False,
+        max_body: int = _MAX_BODY,
+    ) -> None:
+        if not isinstance(max_body, int) or max_body < _LEAST_MAX_BODY:
+            raise creche.InvalidInput(
+                f"max_body must be a whole number of bytes, at least {_LEAST_MAX_BODY}"
+            )
+        self._max_body = max_body
         self._url = _url(url, insecure)
         self._signers = [standardwebhooks.Webhook(_key(s)) for s in (secret, *more_secrets)]
 
@@ -38,11 +56,11 @@ class Endpoint:
         return f"<Endpoint {self._url.scheme}://{self._url.netloc.decode()}>"
 
     def _request(self, notice: creche.Notice) -> httpx.Request:
-        body = json.dumps({"type": f"task.{notice.kind}", "data": creche.as_json(notice)})
+        body = _body(notice, self._max_body)
         # An imported task's id may hold anything, and a full stop divides what is signed.
         message_id = urllib.parse.quote(notice.key, safe=":").replace(".", "%2E")
         now = datetime.now(UTC)
-        headers = {
+        headers = creche.trace_headers() | {
             "content-type": "application/json",
             "user-agent": "creche",
             "webhook-id": message_id,
@@ -97,12 +115,46 @@ class Webhooks(creche.Channel):
                 f"the webhook {name!r} did not answer ({type(error).__name__}: {cause})"
             ) from None
         if not response.is_success:
-            advice = "; give the endpoint its new URL" if response.has_redirect_location else ""
-            raise creche.SendFailed(
-                f"the webhook {name!r} answered {response.status_code}{advice}",
-                retry_after=_retry_after(response.headers.get("retry-after", "")),
-                final=response.status_code == httpx.codes.GONE,
-            )
+            raise _refusal(name, len(request.content), response)
+
+
+def _body(notice: creche.Notice, limit: int) -> str:
+    """The event as JSON of at most ``limit`` bytes, with as much of its text as fits."""
+    at = datetime.now(UTC) if notice.at is None else datetime.fromtimestamp(notice.at / 1000, UTC)
+    timestamp = at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    data = creche.as_json(notice)
+
+    def body(length: int) -> str:
+        cut = {"text": notice.text[:length], "truncated": True} if length < len(notice.text) else {}
+        event = {"type": f"task.{notice.kind}", "timestamp": timestamp, "data": data | cut}
+        return json.dumps(event, ensure_ascii=False, separators=(",", ":"))
+
+    # No more characters than bytes can fit, so a long text is never encoded whole.
+    most = min(len(notice.text), limit)
+    if len((longest := body(most)).encode()) <= limit:
+        return longest
+    length = bisect.bisect_right(range(most), limit, key=lambda n: len(body(n).encode())) - 1
+    if length < 0:
+        raise creche.SendFailed(
+            f"even with no text, the notice is over the endpoint's max_body of {limit} bytes",
+            final=True,
+        )
+    return body(length)
+
+
+def _refusal(name: str, size: int, response: httpx.Response) -> creche.SendFailed:
+    status = response.status_code
+    said = f"the webhook {name!r} answered {status}"
+    if status == httpx.codes.GONE:
+        said += "; it is sent nothing more until one of its notices is redelivered"
+        return creche.SendFailed(said, final=True, hold_recipient=True)
+    if status == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
+        said += f" to a body of {size} bytes; lower its max_body, and redeliver the notice"
+        return creche.SendFailed(said, final=True)
+    if response.has_redirect_location:
+        said += "; give the endpoint its new URL"
+    pause = _retry_after(response.headers.get("retry-after", ""))
+    return creche.SendFailed(said, retry_after=pause, hold_recipient=status in _OVERLOADED)
 
 
 def _retry_after(header: str) -> float | None:

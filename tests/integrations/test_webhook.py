@@ -3,6 +3,7 @@
 import base64
 import email.utils
 import http.server
+import json
 import logging
 import socket
 import threading
@@ -13,11 +14,11 @@ import attrs
 import pytest
 import standardwebhooks
 import trio
+from otel_tools import Telemetry, ids_of, parent_in
 
 import creche
 from creche.integrations import webhook
 from creche.integrations.webhook import Endpoint, Webhooks
-from creche.testing.machine.virtual_time import VirtualEnvironment
 
 SECRET, OLD_SECRET = (f"whsec_{base64.b64encode(c * 32).decode()}" for c in (b"n", b"o"))
 PATH = "/hook/private-path?key=private-query"
@@ -30,6 +31,7 @@ NOTICE = creche.Notice(
     origin=creche.Origin("webhook", "ops"),
     status=creche.Status.SUCCEEDED,
     text="Done.",
+    at=1_700_000_000_123,
 )
 
 
@@ -136,23 +138,134 @@ async def test_retry_after_is_read_in_each_form_and_bounded(receiver, channel):
         assert (error.retry_after, error.final) == (seconds, False)
 
 
-async def test_the_host_waits_as_long_as_the_receiver_asks(state, receiver, channel, mock_clock):
-    receiver.replies, tries = ["503 Busy\r\nRetry-After: 900"], []
+@pytest.fixture
+async def posting(open_host, channel):
+    """Opens a host on virtual time with the real channel. Its ``times`` are those of the posts."""
 
     async def send(notice):
-        tries.append(trio.current_time())
-        mock_clock.autojump_threshold = float("inf")  # a socket takes real time
-        try:
-            await channel.send(notice)
-        finally:
-            mock_clock.autojump_threshold = 0
+        opener.times.append(trio.current_time())
+        async with one_at_a_time:
+            clock.autojump_threshold = float("inf")  # a socket takes real time
+            try:
+                await channel.send(notice)
+            finally:
+                clock.autojump_threshold = 0
 
-    options = {"channels": {"webhook": send}, "environment": VirtualEnvironment()}
+    def opener():
+        return open_host(tasks=[greet], channels={"webhook": send})
+
+    opener.times, one_at_a_time, clock = [], trio.Lock(), trio.lowlevel.current_clock()
+    return opener
+
+
+async def greet_many(host, count, to="ops"):
+    for _ in range(count):
+        await host.session("chat", origin=creche.Origin("webhook", to)).spawn(greet())
+    await trio.sleep(0.1)
+
+
+async def statuses(host):
+    return [task.delivery_status for task in await host.list()]
+
+
+@pytest.mark.parametrize("status", [429, 502, 503, 504])
+async def test_an_overloaded_endpoint_is_held_back_over_hosts_and_restarts(
+    receiver, posting, status
+):
+    receiver.replies = [f"{status} Busy\r\nRetry-After: 90"]
+    async with posting() as host, posting() as other:
+        await greet_many(host, 1)
+        await greet_many(other, 10, "OPS")
+    async with posting() as host:
+        await greet_many(host, 9)
+        await trio.sleep(100)
+        assert await statuses(host) == ["delivered"] * 20
+    first, *rest = posting.times
+    assert [at - first for at in rest] == [pytest.approx(90, abs=0.1)] * 20
+
+
+async def test_another_failure_holds_back_only_its_own_notice(receiver, posting):
+    receiver.replies = ["500 Oops\r\nRetry-After: 90"]
+    async with posting() as host:
+        await greet_many(host, 1), await greet_many(host, 1)
+        assert await statuses(host) == ["delivered", "pending"]
+        await trio.sleep(100)
+    assert posting.times[2] - posting.times[0] == pytest.approx(90, abs=0.1)
+
+
+async def test_a_gone_endpoint_is_sent_nothing_until_a_redelivery(receiver, posting):
+    receiver.replies = ["410 Gone"]
+    async with posting() as host:
+        await greet_many(host, 1)
+    async with posting() as host:
+        await greet_many(host, 19)
+        assert (await statuses(host), len(await host.notices())) == (["failed"] * 20, 20)
+        assert len(receiver.requests) == 1
+        last = (await host.undelivered())[-1]
+        assert "not sent, because the webhook 'ops' answered 410" in last.why
+        await host.redeliver(last.task_id)
+        await greet_many(host, 1)
+        assert (await statuses(host)).count("delivered") == 2
+
+
+async def test_a_body_that_is_too_large_is_not_sent_again(receiver, posting):
+    receiver.replies = ["413 Too Large"]
+    async with posting() as host:
+        await greet_many(host, 1), await greet_many(host, 1)
+        await trio.sleep(100)
+        assert (await statuses(host), len(receiver.requests)) == (["delivered", "failed"], 2)
+        [refused] = await host.undelivered()
+    assert f"413 to a body of {len(receiver.requests[0][1])} bytes; lower" in refused.why
+
+
+async def test_the_timestamp_is_that_of_the_event_on_every_try(receiver, posting):
+    receiver.replies = ["500 Oops"]
+    async with posting() as host:
+        await greet_many(host, 1)
+        await trio.sleep(5)
+        [task] = await host.list()
+    stamps = [json.loads(body)["timestamp"] for _, body, _ in receiver.requests]
+    assert [round(datetime.fromisoformat(s).timestamp() * 1000) for s in stamps] == [
+        task.ended_at
+    ] * 2
+
+
+@pytest.mark.parametrize("character", ["a", "👋", '"', "\x01"])
+async def test_a_long_text_is_cut_to_fill_the_body_and_says_so(receiver, channel, character):
+    await channel.send(attrs.evolve(NOTICE, text=character * 3_000_000))
+    [(_, body, headers)] = receiver.requests
+    event = standardwebhooks.Webhook(SECRET).verify(body, headers)
+    assert 20_000 - 6 < len(body) <= 20_000
+    assert (set(event["data"]["text"]), event["data"]["truncated"]) == ({character}, True)
+    assert event["timestamp"] == "2023-11-14T22:13:20.123Z"
+
+
+async def test_a_body_of_just_max_body_goes_whole(receiver, channel):
+    notice = attrs.evolve(NOTICE, text="é" * 30_000)
+    await Webhooks({"ops": Endpoint(receiver.url, SECRET, max_body=10**6)}).send(notice)
+    [(_, whole, _)] = receiver.requests
+    await Webhooks({"ops": Endpoint(receiver.url, SECRET, max_body=len(whole))}).send(notice)
+    assert (receiver.requests[1][1], json.loads(whole)["data"]) == (whole, creche.as_json(notice))
+
+
+async def test_a_notice_that_no_cut_can_fit_is_not_posted(receiver, channel):
+    error = await failure(channel, attrs.evolve(NOTICE, session_key="k" * 20_000))
+    assert (error.final, "max_body" in str(error), receiver.requests) == (True, True, [])
+
+
+@pytest.mark.parametrize("max_body", [999, True, "20kb", None, 2e4])
+def test_a_bad_max_body_is_refused(max_body):
+    with pytest.raises(creche.InvalidInput, match="max_body"):
+        Endpoint("https://a.example", SECRET, max_body=max_body)
+
+
+async def test_a_post_carries_the_context_of_its_delivery_span(state, receiver, channel):
+    otel = Telemetry()
+    options = {"channels": {"webhook": channel}, "tracer": otel.tracer}
     async with creche.open_host(state, tasks=[greet], **options) as host:
-        task = await host.session("chat", origin=NOTICE.origin).spawn(greet())
-        await trio.sleep(1000)
-        assert (await host.get(task.id)).delivery_status == "delivered"
-    assert tries[1] - tries[0] == pytest.approx(900, abs=1)
+        await host.session("chat", origin=NOTICE.origin).spawn(greet())
+    [(_, _, headers)], [span] = receiver.requests, otel.named("deliver webhook")
+    assert parent_in(headers["traceparent"]) == ids_of(span)
 
 
 async def test_a_redirect_is_a_failure_and_is_not_followed(receiver, channel):
@@ -165,12 +278,6 @@ async def test_the_replys_body_is_not_waited_for(receiver, channel):
     receiver.replies = ["200 OK\r\nContent-Length: 1000000000000"]
     await channel.send(NOTICE)
     assert len(receiver.requests) == 1
-
-
-async def test_http_410_sends_the_notice_to_the_inbox_at_once(state, receiver, channel):
-    receiver.replies = ["410 Gone"]
-    record, inbox, _ = await deliver(state, channel, "ops")
-    assert (record.delivery_status, len(inbox), len(receiver.requests)) == ("failed", 1, 1)
 
 
 async def test_an_origin_cannot_supply_a_url(state, receiver, channel):
