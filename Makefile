@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many programs, and each would compile creche again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench coverage demo test lint npm-agent soak
+.PHONY: bench coverage demo test lint mcp-client npm-agent soak
 
 demo: .venv/base
 	$(BIN)/python examples/restart.py
@@ -35,6 +35,11 @@ lint: .venv/ready
 npm-agent:
 	npm install --prefix tests/support/agents --no-save --no-package-lock --ignore-scripts \
 		--no-audit --no-fund @agentclientprotocol/sdk@1.4.0
+
+# The TypeScript SDK's client, which the MCP server is tested with.
+mcp-client:
+	npm install --prefix tests/support/mcp_client --no-save --no-package-lock --ignore-scripts \
+		--no-audit --no-fund @modelcontextprotocol/client@2.6.0
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
