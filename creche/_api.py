@@ -57,6 +57,7 @@ from creche.model.reports.tracebacks import without_own_frames
 from creche.model.reports.waits import WaitReport, describe_wait
 from creche.model.settings import Retry, RetryAfter, Settings
 from creche.model.task import CancelResult, Origin, Outcome, TaskEvent, TaskRecord
+from creche.model.typed_answers import answer_hint, parse_answer
 from creche.model.values.codec import is_storable
 from creche.model.values.custom_types import StoredAs
 from creche.model.waits import Question, Wait
@@ -186,6 +187,7 @@ __all__ = [
     "Waiting",
     "Which",
     "after_crash",
+    "answer_hint",
     "as_completed",
     "as_json",
     "current_context",
@@ -196,6 +198,7 @@ __all__ = [
     "open_client",
     "open_host",
     "open_runner",
+    "parse_answer",
     "prompt_agent",
     "run_command",
     "task",

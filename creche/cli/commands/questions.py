@@ -4,7 +4,6 @@ import contextlib
 import shlex
 from collections.abc import Iterator
 
-from creche.cli import typed_answers
 from creche.cli.formatting import excerpt
 from creche.cli.invocation import VIA, Cli
 from creche.cli.options import checked_limit
@@ -15,6 +14,7 @@ from creche.model.errors import Conflict, InvalidInput, NotFound
 from creche.model.reports.as_json import as_json
 from creche.model.reports.board import span
 from creche.model.text import clip
+from creche.model.typed_answers import answer_hint, parse_answer
 from creche.model.waits import Question
 from creche.storage import signals
 from creche.storage.db.ledger import Source
@@ -67,7 +67,7 @@ async def answer(question: str | None = None, /, *value: str, cli: Cli) -> None:
     asked = cli.read(lambda db: _question_named(db, cli.now(), question))
     if not value:
         raise InvalidInput(f"give the answer too: {_command(asked)}")
-    chosen = typed_answers.value_of(" ".join(value), asked)
+    chosen = parse_answer(" ".join(value), asked)
     async with cli.open_host() as host:
         await host.answer(asked.id, chosen, via=VIA)
     about = plain(clip(asked.prompt or asked.name, 80))
@@ -85,7 +85,7 @@ def lines_of(question: Question, now: int) -> Iterator[str]:
 
 
 def _command(question: Question) -> str:
-    return f"creche answer {shlex.quote(_name(question))} {typed_answers.hint(question)}"
+    return f"creche answer {shlex.quote(_name(question))} {answer_hint(question)}"
 
 
 def _name(question: Question) -> str:

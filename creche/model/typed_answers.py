@@ -42,7 +42,7 @@ class _Takes(NamedTuple):
     kinds: set[str]
 
 
-def hint(question: Question) -> str:
+def answer_hint(question: Question) -> str:
     """What to type, as in ``yes|no``."""
     choices, kinds = _takes(question)
     if not choices and kinds == {"null"}:
@@ -54,7 +54,8 @@ def hint(question: Question) -> str:
     )
 
 
-def value_of(typed: str, question: Question) -> object:
+def parse_answer(typed: str, question: Question) -> object:
+    """The value that a person means by ``typed``. Raises `InvalidInput` if there is none."""
     choices, kinds = _takes(question)
     word = typed.strip()
     folded = word.casefold()
@@ -87,7 +88,7 @@ def value_of(typed: str, question: Question) -> object:
         return parse(word, "the answer")
     if takes_text:
         return typed
-    raise InvalidInput(f"question {question.short_id} takes {hint(question)}")
+    raise InvalidInput(f"question {question.short_id} takes {answer_hint(question)}")
 
 
 def _spelling(choice: object) -> str:
