@@ -6,7 +6,7 @@ that journals it.
 
 A wait with no prompt takes the oldest signal of its name. A wait with a prompt is a question, and
 takes only what was meant for it: an answer to its id, or a signal by name for as long as the task
-has asked just this one thing under that name.
+has asked just this one thing under that name. It never takes one sent with ``may_answer=False``.
 """
 
 from __future__ import annotations
@@ -166,7 +166,14 @@ def _ambiguity(task: TaskRow, name: str, asked: Sequence[Question]) -> str:
 
 
 def send(
-    tx: Transaction, task: TaskRow, name: str, value: str, to: Question | None, via: str
+    tx: Transaction,
+    task: TaskRow,
+    name: str,
+    value: str,
+    to: Question | None,
+    via: str,
+    *,
+    may_answer: bool,
 ) -> None:
     """Store a signal. ``to`` is the wait that `addressee` chose in this transaction."""
     if to is None:
@@ -175,8 +182,11 @@ def send(
         if count >= MAX_UNREAD:
             raise Conflict(f"task {task.short_id} has {count} unread signals, which is the limit")
     tx.write(
-        "INSERT INTO signals (task_id, name, sent_at, wait_id, value) VALUES (?, ?, ?, ?, ?)",
-        (task.task_id, name.casefold(), tx.now, to and to.id, value),
+        """
+        INSERT INTO signals (task_id, name, sent_at, wait_id, value, may_answer)
+        VALUES (?, ?, ?, ?, ?, ?)
+        """,
+        (task.task_id, name.casefold(), tx.now, to and to.id, value, may_answer),
     )
     if to is not None and to.prompt is not None:
         shown = plain_text(value)
@@ -231,7 +241,7 @@ def listen(
         wait.prompt is None
         or (alone and not _has_asked_otherwise(tx, task.task_id, wait.name, wait.id, wait.prompt))
     ):
-        found = _claim_oldest(tx, task.task_id, wait.name, wait.id, wait.deadline)
+        found = _claim_oldest(tx, task.task_id, wait.name, wait)
     if found:
         _mark_answered(tx, wait.id)
         return Signal(*found[0])
@@ -245,17 +255,15 @@ def listen(
     return in_time
 
 
-def _claim_oldest(
-    tx: Transaction, task_id: str, name: str, wait_id: str, deadline: int | None
-) -> list[Any]:
+def _claim_oldest(tx: Transaction, task_id: str, name: str, wait: Wait | Question) -> list[Any]:
     return tx.write(
         """
         UPDATE signals SET wait_id = ? WHERE seq = (
             SELECT min(seq) FROM signals WHERE task_id = ? AND name = ? AND wait_id IS NULL
-            AND sent_at <= coalesce(?, sent_at))
+            AND sent_at <= coalesce(?, sent_at) AND (may_answer OR ?))
         RETURNING seq, value
         """,
-        (wait_id, task_id, name.casefold(), deadline),
+        (wait.id, task_id, name.casefold(), wait.deadline, wait.prompt is None),
     )
 
 
@@ -283,7 +291,7 @@ def pass_on(tx: Transaction, task: TaskRow, name: str) -> None:
     """Give a signal that one wait left unread to another wait of that name with no prompt."""
     plain = "waits.task_id = ?2 AND address = ?3 AND prompt IS NULL"
     for wait in _questions(tx, tx.now, plain, (task.task_id, name.casefold()), 1):
-        if _claim_oldest(tx, task.task_id, name, wait.id, wait.deadline):
+        if _claim_oldest(tx, task.task_id, name, wait):
             _mark_answered(tx, wait.id)
             tx.apply(task, Signalled("signal", name))
 

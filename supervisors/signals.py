@@ -11,6 +11,7 @@ from creche.actors.environment import Environment
 from creche.actors.registry import Registry
 from creche.actors.timers.wall_clock import Clock
 from creche.model import validation
+from creche.model.errors import Conflict
 from creche.model.task import Owner, TaskRow
 from creche.model.values.codec import codec_for, dump, plain_json
 from creche.model.values.digest import of_text
@@ -30,6 +31,7 @@ class _Address(NamedTuple):
     name: str
     #: ``None`` if the value answers no question, and joins the queue of signals of that name.
     wait: Question | None
+    may_answer: bool = True
 
 
 #: Finds the task and wait that a value would go to at the given time. It gives ``None`` if the
@@ -74,6 +76,8 @@ class SignalSender:
         answering: str | None,
         key: str | None,
         via: str,
+        *,
+        may_answer: bool,
     ) -> None:
         token, name = validation.name(token, "token"), validation.name(name, "a signal's name")
         wait_id = None if answering is None else validation.name(answering, "answering")
@@ -91,7 +95,13 @@ class SignalSender:
                 db, task, *once, in_session=token == task.owner_key
             ):
                 return None
-            return _Address(task, name, signals.addressee(db, now, task, name, wait_id))
+            wait = signals.addressee(db, now, task, name, wait_id)
+            if not may_answer and wait is not None and wait.prompt is not None:
+                raise Conflict(
+                    f"task {task.short_id} asks a question under the name {name!r}, and this "
+                    "sender may not answer it; leave it for a person"
+                )
+            return _Address(task, name, wait, may_answer)
 
         await self._environment.observe(self._send(resolve, text, via, once), "send", text, wait_id)
 
@@ -111,9 +121,10 @@ class SignalSender:
                 return True
             if address.wait is not None and address.wait != checked:
                 return False  # it is for a wait that has begun since the check
-            signals.send(tx, address.task, address.name, text, address.wait, via)
+            task, name, wait, may_answer = address
+            signals.send(tx, task, name, text, wait, via, may_answer=may_answer)
             if once is not None:
-                signals.keep_key(tx, address.task, *once)
+                signals.keep_key(tx, task, *once)
             return True
 
         while (found := await self._registry.read(check)) is not None:

@@ -320,6 +320,7 @@ class View(Generic[Deps_co]):
         *,
         answering: str | None = None,
         key: str | None = None,
+        may_answer: bool = True,
         via: str = FROM_CODE,
     ) -> None:
         """Send ``value`` to the task's ``wait_signal(name)`` or ``take_signals(name)``.
@@ -329,13 +330,17 @@ class View(Generic[Deps_co]):
         Args:
             answering: A `Question.id`. It answers that wait and no other.
             key: However often the same signal is sent under it, the task gets it once.
+            may_answer: If false, no wait with a prompt takes it, now or later. This is for a
+                sender who may steer a task but not approve it, such as a model.
 
         Raises:
             NotFound: There is no such task.
             Conflict: It has ended, or the signal could be taken for the answer to another question.
             InvalidInput: It is waiting for a value of another type.
         """
-        await self._parts.signals.signal(self._owner, token, name, value, answering, key, via)
+        await self._parts.signals.signal(
+            self._owner, token, name, value, answering, key, via, may_answer=may_answer
+        )
 
     async def _about(self, token: str, query: Callable[[Source, TaskRow], T]) -> T:
         """Read something of one task. Raises `NotFound` on a miss."""

@@ -476,6 +476,8 @@ WHERE name GLOB 'Q*' OR former_name IS NOT NULL AND (
 UPDATE signals SET name = address FROM waits WHERE waits.wait_id = signals.wait_id;
 UPDATE waits SET state = 'over', answered = TRUE WHERE wait_id IN (SELECT wait_id FROM signals);
 ALTER TABLE signals DROP COLUMN former_name;
+-- If false, only a wait with no prompt may take it.
+ALTER TABLE signals ADD COLUMN may_answer INTEGER NOT NULL DEFAULT 1;
 CREATE INDEX signals_by_wait ON signals (wait_id) WHERE wait_id IS NOT NULL;
 
 -- A prompt's notice ends with the signal's name and the prompt. Those that are alike are paired

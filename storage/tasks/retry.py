@@ -181,8 +181,9 @@ def _hand_on(tx: Transaction, old: TaskRow, new: TaskRow, dropped: Sequence[Key]
     )
     unread = tx.write(
         """
-        INSERT INTO signals (task_id, name, sent_at, wait_id, value)
-        SELECT ?2, name, sent_at, wait_id || ?3, value FROM signals WHERE task_id = ?1 ORDER BY seq
+        INSERT INTO signals (task_id, name, sent_at, wait_id, value, may_answer)
+        SELECT ?2, name, sent_at, wait_id || ?3, value, may_answer FROM signals
+        WHERE task_id = ?1 ORDER BY seq
         RETURNING 1
         """,
         (old.task_id, new.task_id, suffix),
