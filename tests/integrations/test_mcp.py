@@ -1,11 +1,15 @@
 """The MCP server, through the SDK's own client: in this process, and as ``creche mcp``."""
 
 import contextlib
+import functools
+import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
 from datetime import date
+from typing import Any
 
 import attrs
 import mcp
@@ -14,10 +18,12 @@ import trio
 from cli_tools import Frozen
 from doubles import MAIN, Runs, report
 from jsonschema import Draft202012Validator
+from mcp_tools import Agent, arguments, open_agent
 from process_tools import PROGRAMS
 from web_tools import ask_all
 
 import creche
+from creche.cli.commands.mcp import _LateHost
 from creche.integrations.mcp import command, create_server
 
 
@@ -51,35 +57,13 @@ TASKS = [book, repeat, garble]
 TRIP = {"city": "Oslo", "day": "2030-01-02"}
 
 
-class Agent:
-    def __init__(self, client):
-        self.client = client
-
-    async def __call__(self, tool, /, **arguments):
-        result = await self.client.call_tool(tool, arguments)
-        assert not result.is_error, result.content
-        assert json.loads(result.content[0].text) == result.structured_content
-        return result.structured_content
-
-    async def start(self, name, /, **arguments):
-        return (await self(f"start_{name}", **arguments))["task"]
-
-    async def refusal(self, tool, /, **arguments):
-        result = await self.client.call_tool(tool, arguments)
-        assert result.is_error
-        return result.content[0].text
-
-    async def tools(self):
-        return {tool.name: tool for tool in (await self.client.list_tools()).tools}
-
-
 @pytest.fixture
 def connect(open_host):
     @contextlib.asynccontextmanager
     async def connect():
         async with open_host(tasks=TASKS) as host:
-            async with mcp.Client(create_server(host.session("me"), offer=TASKS)) as client:
-                yield host, Agent(client)
+            async with open_agent(host, *TASKS, allow_answers=True) as agent:
+                yield host, agent
             host.stop()
 
     return connect
@@ -99,14 +83,104 @@ async def test_each_offered_definition_is_a_tool_with_its_own_schema(connect):
     valid = Draft202012Validator(tools["start_book"].input_schema).is_valid
     assert valid({"trip": TRIP, "task_label": "Holiday"})
     assert not valid({"trip": {"city": "Oslo"}})
-    harmless = {name for name, t in tools.items() if t.annotations and t.annotations.read_only_hint}
-    assert harmless == {
-        "list_tasks",
-        "get_task",
-        "get_task_history",
-        "wait_for_task",
-        "read_notices",
-    }
+
+
+@pytest.mark.parametrize("allow_answers", [False, True])
+async def test_each_tool_says_what_it_can_do(open_host, allow_answers):
+    async with open_host() as host, open_agent(host, book, allow_answers=allow_answers) as agent:
+        hints = {
+            name: tool.annotations.model_dump() for name, tool in (await agent.tools()).items()
+        }
+
+    def having(hint):
+        assert all(each[hint] is not None for each in hints.values())
+        return {name for name, each in hints.items() if each[hint]}
+
+    reading = {"list_tasks", "get_task", "get_task_history", "read_notices"}
+    running = {"start_book", "signal_task", "cancel_task"}
+    # It is read-only only where it records no answer of the person's.
+    reading |= {"wait_for_task"} if allow_answers else set()
+    running |= {"answer_question"} if allow_answers else set()
+    assert having("read_only_hint") == reading
+    assert having("open_world_hint") == running
+    assert having("destructive_hint") == running | {"ack_notices"}
+    assert hints.keys() - having("idempotent_hint") == {"start_book", "signal_task"}
+
+
+async def test_each_tool_has_an_output_schema_that_names_all_its_fields(connect):
+    # The client checks every reply in these tests against it.
+    async with connect() as (_, agent):
+        tools = await agent.tools()
+        started = await agent("start_book", trip=TRIP)
+    for tool in tools.values():
+        Draft202012Validator.check_schema(tool.output_schema)
+        assert not Draft202012Validator(tool.output_schema).is_valid({})
+    valid = Draft202012Validator(tools["start_book"].output_schema).is_valid
+    assert valid(started)
+    assert not valid(started | {"stray": 1})
+
+
+async def test_no_parameter_of_any_tool_lacks_a_type(open_host):
+    @creche.task
+    async def loose(ctx, bare, anything: Any = None) -> None: ...
+
+    async with open_host() as host, open_agent(host, loose, allow_answers=True) as agent:
+        tools = await agent.tools()
+    for tool in tools.values():
+        for field in tool.input_schema["properties"].values():
+            assert all("type" in choice for choice in field.get("anyOf", [field])), tool.name
+    valid = Draft202012Validator(tools["signal_task"].input_schema["properties"]["value"]).is_valid
+    assert all(map(valid, ["a", 1, 1.5, True, None, [1], {"a": 1}]))
+
+
+@pytest.mark.parametrize("tool", ["signal_task", "answer_question"])
+@pytest.mark.parametrize(
+    ("kind", "sent", "received"),
+    [
+        (bool, "false", False),
+        (list[int], "[1, 2]", [1, 2]),
+        (Trip, json.dumps(TRIP), TRIP),
+        (str, "false", "false"),
+        (Any, "007", "007"),
+        (int | str, "7", "7"),
+    ],
+)
+async def test_a_value_sent_as_text_is_read_as_json_only_if_its_wait_takes_no_text(
+    open_host, tool, kind, sent, received
+):
+    @creche.task
+    async def echo(ctx):
+        return await ctx.wait_signal("it", kind, prompt="What?")
+
+    async with open_host(tasks=[echo]) as host, open_agent(host, echo, allow_answers=True) as agent:
+        task = await agent.start("echo")
+        question = (await agent("wait_for_task", task=task))["question"]["id"]
+        to = {"task": task, "signal": "it"} if tool == "signal_task" else {"question": question}
+        await agent(tool, value=sent, **to)
+        assert (await agent("wait_for_task", task=task))["result"] == received
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_a_wait_reports_each_change_of_progress_and_is_never_long_silent(open_host, mode):
+    @creche.task
+    async def work(ctx) -> None:
+        for stage in ("reading", "writing"):
+            await ctx.progress(stage)
+            await trio.sleep(22)
+
+    reports = []
+
+    async def note(progress, _, message):
+        reports.append((trio.current_time(), progress, message))
+
+    async with open_host(tasks=[work]) as host, open_agent(host, work, mode=mode) as agent:
+        given = {"task": await agent.start("work"), "seconds": 50}
+        await agent.client.call_tool("wait_for_task", given, progress_callback=note)
+    times, counts, messages = zip(*reports, strict=True)
+    assert [m for m in dict.fromkeys(messages) if m != "running"] == ["reading", "writing"]
+    assert list(counts) == sorted(set(counts))
+    assert len(reports) < 10
+    assert max(b - a for a, b in itertools.pairwise([0, *times, 44])) <= 10.1
 
 
 async def test_an_agent_starts_a_task_answers_it_and_collects_its_result(connect):
@@ -129,7 +203,7 @@ async def test_an_agent_starts_a_task_answers_it_and_collects_its_result(connect
             "prompt": "Really?",
             "accepts": ["boolean"],
         }
-        wrong = await agent.refusal("signal_task", task=task, signal="confirm", value="true")
+        wrong = await agent.refusal("signal_task", task=task, signal="confirm", value="sure")
         assert "must be a JSON boolean" in wrong
         await agent.refusal("signal_task", task=task, signal="confirm", value=False, answering="x")
         astray = await agent("signal_task", task=task, signal="okay", value=True, answering="")
@@ -145,8 +219,7 @@ async def test_an_agent_starts_a_task_answers_it_and_collects_its_result(connect
 async def test_an_agent_sees_every_open_question_and_answers_each_by_its_id(open_host):
     async with open_host(tasks=[ask_all]) as host:
         handle = await host.session("me").spawn(ask_all("Read?", "Drop?"))
-        async with mcp.Client(create_server(host.session("me"))) as client:
-            agent = Agent(client)
+        async with open_agent(host, allow_answers=True) as agent:
             await trio.sleep(1)
             task = await agent("get_task", task=handle.id)
             ids = {q["prompt"]: q["id"] for q in [task["question"], *task["other_questions"]]}
@@ -155,7 +228,7 @@ async def test_an_agent_sees_every_open_question_and_answers_each_by_its_id(open
             await agent("answer_question", question=ids["Drop?"], value="no")
             again = await agent.refusal("answer_question", question=ids["Drop?"], value="yes")
             assert "no longer asked" in again
-        async with mcp.Client(create_server(host.session("other"))) as client:
+        async with mcp.Client(create_server(host.session("other"), allow_answers=True)) as client:
             refusal = await Agent(client).refusal("answer_question", question=ids["Read?"])
             assert "not found" in refusal
         await host.answer(ids["Read?"], "yes")
@@ -262,7 +335,7 @@ async def test_a_result_that_is_not_valid_unicode_still_gets_through(connect):
 
 async def test_bad_arguments_are_refused_with_their_cause_and_start_nothing(connect):
     async with connect() as (host, agent):
-        for tool, arguments, cause in [
+        for tool, given, cause in [
             ("start_book", {}, "argument 'trip' of book is required"),
             ("start_book", {"trip": TRIP | {"day": "soon"}}, "at $.day: expected date"),
             ("start_book", {"trip": TRIP, "seat": 1}, "it takes trip, seats"),
@@ -271,7 +344,7 @@ async def test_bad_arguments_are_refused_with_their_cause_and_start_nothing(conn
             ("get_task", {"id": "a"}, "task: Field required; id: Extra"),
             ("list_tasks", {"status": "busy"}, "running"),
         ]:
-            assert cause in await agent.refusal(tool, **arguments)
+            assert cause in await agent.refusal(tool, **given)
         assert await host.list() == []
 
 
@@ -314,15 +387,10 @@ async def test_an_offered_command_runs_where_it_is_told_and_its_failure_can_be_r
 # The command.
 
 
-def arguments(state, *more):
-    options = ["--state-dir", str(state), "--session", "me", "--app", "mcp_app:tasks", *more]
-    return ["-W", "error", "-m", "creche", "mcp", *options]
-
-
 @contextlib.asynccontextmanager
 async def served(state, errors, *more, mode):
     program = mcp.StdioServerParameters(
-        command=sys.executable, args=arguments(state, *more), cwd=PROGRAMS
+        command=sys.executable, args=arguments(state, *more), cwd=PROGRAMS, env=dict(os.environ)
     )
     async with mcp.Client(mcp.stdio_client(program, errlog=errors), mode=mode) as client:
         yield Agent(client)
@@ -340,7 +408,9 @@ async def test_over_stdio_resumable_work_outlasts_the_client_and_the_rest_is_can
             assert not {"start_inner", "start_command"} & (await agent.tools()).keys()
             patient, endless = await agent.start("patient"), await agent.start("endless")
             assert "question" in await agent("wait_for_task", task=patient)
-        async with served(state, errors, "--allow-commands", mode="auto") as agent:
+        async with served(
+            state, errors, "--allow-commands", "--allow-answers", mode="auto"
+        ) as agent:
             assert {"start_inner", "start_command"} <= (await agent.tools()).keys()
             assert (await agent("get_task", task=endless))["status"] == "cancelled"
             notices = (await agent("read_notices"))["notices"]
@@ -408,6 +478,46 @@ def test_a_server_whose_stdin_was_never_open_leaves_quietly(state):
     argv = ["sh", "-c", 'exec "$@" <&-', "sh", sys.executable, *arguments(state)]
     ran = subprocess.run(argv, cwd=PROGRAMS, capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (0, "noise: imported\nnoise: exiting\n")
+
+
+async def test_a_server_that_is_only_probed_claims_no_queued_task(state):
+    async with creche.open_client(state) as client:
+        queued = await client.session("me").spawn("endless", {})
+        async with served(state, subprocess.DEVNULL, mode="auto") as probe:
+            await probe.tools()
+        record = await client.get(queued.id)
+    assert (record.status, record.started_at) == ("queued", None)
+
+
+async def test_the_host_opens_for_a_client_that_lists_the_tools_and_stays(
+    open_host, state, machine
+):
+    late_host = _LateHost(functools.partial(open_host, tasks=[repeat]), "me")
+    server = create_server(late_host.session)
+    server.middleware.append(late_host.notice_listing)
+    async with (
+        creche.open_client(state, environment=machine) as other,
+        trio.open_nursery() as nursery,
+    ):
+        queued = await other.session("me").spawn(repeat("a", 2))
+        nursery.start_soon(late_host.run)
+        async with mcp.Client(server, mode="legacy") as client:
+            await trio.sleep(60)
+            await client.list_tools()
+            await trio.sleep(4)
+            assert (await other.get(queued.id)).status == "queued"
+            await trio.sleep(2)
+            assert (await other.get(queued.id)).status == "succeeded"
+        nursery.cancel_scope.cancel()
+
+
+def test_a_directory_that_cannot_be_used_is_reported_before_any_request(state):
+    state.write_text("a file")
+    argv = [sys.executable, *arguments(state)]
+    ran = subprocess.run(argv, cwd=PROGRAMS, input="", capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert str(state) in ran.stderr
+    assert "Traceback" not in ran.stderr
 
 
 KEY = "sk-live-AbC123xyz789"

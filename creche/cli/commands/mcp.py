@@ -1,11 +1,13 @@
 """``creche mcp``."""
 
 import contextlib
+import functools
 import os
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
+import attrs
 import trio
 
 import creche
@@ -17,10 +19,12 @@ from creche.model import validation
 from creche.supervisors.nurseries import open_plain_nursery
 
 if TYPE_CHECKING:
-    from mcp.server import Server
+    from mcp.server import CallNext, HandlerResult, Server, ServerRequestContext
 
 #: Characters of one request. A longer one is read in pieces, and each is refused as malformed.
 _LONGEST_LINE = 32 * 1024 * 1024
+#: Seconds that a client must stay after listing the tools, for the host to open with no call.
+_STAYS = 5
 
 
 async def mcp(
@@ -29,6 +33,7 @@ async def mcp(
     app: str | None = None,
     offer: Sequence[str] = (),
     allow_commands: bool = False,
+    allow_answers: bool = False,
     cli: Cli,
 ) -> int:
     """Serve one session's tasks to an agent, over MCP on stdin and stdout.
@@ -40,7 +45,8 @@ async def mcp(
         session: The session's key. The agent sees no other session's tasks.
         app: The definitions to run, as module:attribute.
         offer: A definition that the agent may start. Repeatable. The default is all of --app.
-        allow_commands: Let the agent run any program, as you.
+        allow_commands: Let the agent run any program, as you. That includes creche itself.
+        allow_answers: Let the model answer its tasks' questions, approvals included.
     """
     session = validation.name(session, "--session")
     stdin, stdout = _take_standard_streams()
@@ -52,18 +58,64 @@ async def mcp(
 
         extras = [command] if allow_commands else []
         options = {"settings": cli.settings, **options, "tasks": tasks + extras, "serves": session}
+        late_host = _LateHost(functools.partial(cli.open_host, **options), session)
+        server = create_server(
+            late_host.session, offer=offered + extras, allow_answers=allow_answers
+        )
+        server.middleware.append(late_host.notice_listing)
         with trio.open_signal_receiver(*stop_signals()) as signals:
-            async with cli.open_host(**options) as host, open_plain_nursery() as nursery:
-                server = create_server(host.session(session), offer=offered + extras)
-                nursery.start_soon(_stop_on_signal, signals, host)
-                nursery.start_soon(host.keep_sweeping)  # its directory may have no other host
-                try:
-                    await _converse(server, stdin, stdout)
-                finally:
-                    # A client allows only seconds between closing stdin and killing its server.
-                    host.stop()
+            async with open_plain_nursery() as nursery:
+
+                async def stop_after(work: Callable[[], Awaitable[object]]) -> None:
+                    await work()
+                    # This stops the host with no drain. A client allows only seconds between
+                    # closing stdin and killing its server.
                     nursery.cancel_scope.cancel()
+
+                # A directory that cannot be used is reported now, and not at the first call.
+                async with creche.open_client(cli.state_dir):
+                    pass
+                nursery.start_soon(stop_after, lambda: anext(signals))
+                nursery.start_soon(stop_after, late_host.run)
+                await stop_after(lambda: _converse(server, stdin, stdout))
     return 0
+
+
+@attrs.define
+class _LateHost:
+    """A host that opens only once the client means to use it.
+
+    Clients start servers just to ask their version or to list their tools, and then end them. A
+    host that had claimed a queued task by then would cancel it.
+    """
+
+    _open: Callable[[], contextlib.AbstractAsyncContextManager[creche.Host[Any]]]
+    _key: str
+    _unwanted: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
+    _opened: trio.Event = attrs.field(factory=trio.Event, init=False)
+    _session: creche.Session[Any] = attrs.field(init=False)
+
+    async def run(self) -> None:
+        with self._unwanted:
+            await trio.sleep_forever()
+        async with self._open() as host:
+            self._session = host.session(self._key)
+            self._opened.set()
+            await host.keep_sweeping()  # its directory may have no other host
+
+    async def session(self) -> creche.Session[Any]:
+        self._unwanted.cancel()
+        await self._opened.wait()
+        return self._session
+
+    async def notice_listing(
+        self, ctx: "ServerRequestContext[Any, Any]", call_next: "CallNext"
+    ) -> "HandlerResult":
+        """A client that lists the tools and stays is a real one, whose tasks should go on."""
+        if ctx.method == "tools/list":
+            soon = trio.current_time() + _STAYS
+            self._unwanted.deadline = min(self._unwanted.deadline, soon)
+        return await call_next(ctx)
 
 
 async def _converse(server: "Server[Any]", stdin: TextIO, stdout: TextIO) -> None:
@@ -110,8 +162,3 @@ def _chosen(
             choices = ", ".join(known) or "none; name them with --app"
             raise creche.InvalidInput(f"--offer {name!r} is no definition; there are {choices}")
     return [known[name] for name in wanted] or tasks
-
-
-async def _stop_on_signal(signals: AsyncIterator[int], host: creche.Host[Any]) -> None:
-    await anext(signals)
-    host.stop()
