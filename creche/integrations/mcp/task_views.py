@@ -117,19 +117,11 @@ def iso_time(millis: int | None) -> str | None:
 
 
 async def _asked_below(session: creche.Session[Any], task_id: str) -> list[creche.Question]:
-    asking = [t for t in await session.list(asking=True) if t.task_id != task_id]
-    parents = {task.task_id: task.parent_task_id for task in asking}
-
-    async def descends(ancestor: str | None) -> bool:
-        while ancestor is not None and ancestor != task_id:
-            if ancestor not in parents:
-                record = await session.get(ancestor)
-                parents[ancestor] = record and record.parent_task_id
-            ancestor = parents[ancestor]
-        return ancestor is not None
-
-    below = [task for task in reversed(asking) if await descends(task.parent_task_id)]
-    reports = await session.waits(below) if below else []
+    running = await session.list(under=task_id, status=creche.Status.RUNNING, limit=2)
+    if all(task.task_id == task_id for task in running):
+        return []  # The search below reads every open question of the ledger.
+    asking = await session.list(under=task_id, asking=True, oldest_first=True)
+    reports = await session.waits(task for task in asking if task.task_id != task_id)
     return [q for report in reports for q in report.questions if q.prompt is not None]
 
 
