@@ -42,16 +42,20 @@ def test_a_task_of_the_extension_fails_is_cancelled_or_is_answered_after_a_resta
     assert seen["done"]["result"]["structuredContent"]["result"] == ANSWER
 
 
-@pytest.mark.parametrize("mode", ["legacy", "auto"])
-def test_a_wait_reports_progress_and_shows_the_person_a_form(state, mode):
-    seen = run("tools", mode, state)
+@pytest.fixture(scope="module", params=["legacy", "auto"])
+def seen(request, tmp_path_factory):
+    """What a client without the extension saw, on a ledger that had one task queued."""
+    state = tmp_path_factory.mktemp("mcp") / "state"
+    with creche.Client(state) as client:
+        client.session("me").spawn("endless", {})
+    return run("tools", request.param, state)
+
+
+def test_a_wait_reports_progress_and_shows_the_person_a_form(seen):
     assert seen["done"]["result"] == ANSWER
     assert [form.splitlines()[0] for form in seen["forms"]] == ["What will it be?"]
     assert "waiting for an answer: What will it be?" in seen["progress"]
 
 
-def test_the_server_that_negotiation_throws_away_cancels_no_queued_task(state):
-    with creche.Client(state) as client:
-        queued = client.session("me").spawn("endless", {})
-    seen = run("tools", "auto", state)
-    assert {task["task"]: task["status"] for task in seen["tasks"]}[queued.id] == "running"
+def test_a_server_that_negotiation_throws_away_cancels_no_queued_task(seen):
+    assert [task["status"] for task in seen["tasks"]] == ["succeeded", "running"]

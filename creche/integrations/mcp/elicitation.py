@@ -6,6 +6,7 @@ whose answer did not fit comes again under a new key, with the reason. One that 
 dismissed stays open, and is not shown again until `Elicitor.ask_again`.
 """
 
+import re
 import secrets
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
@@ -21,6 +22,8 @@ from creche.integrations.mcp.replies import PAGE, encodable
 #: The most questions to keep track of. One that is forgotten is shown once more.
 _REMEMBERED = 10_000
 _VIA = "an MCP form"
+# A prompt may quote the model, and these could hide or reorder what the person approves.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 
 
 @attrs.define
@@ -109,6 +112,7 @@ class Elicitor:
         message = f"{question.prompt}\n\n(Task {question.task_id[-8:]})"
         if misfit := self._state(question.id).misfit:
             message += f"\nThe last answer did not fit: {misfit}"
+        message = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], message)
         return types.ElicitRequest(
             params=types.ElicitRequestFormParams(
                 message=encodable(message), requested_schema=QuestionForm(question).schema()
