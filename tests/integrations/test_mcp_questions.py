@@ -213,8 +213,8 @@ async def test_a_prompt_too_long_to_show_whole_gets_no_form(open_host):
 
 async def test_a_form_spells_out_characters_that_could_disguise_its_prompt(open_host):
     person = Person({"answer": False})
-    await ask_about(open_host, bool, person, prompt="Run rm\x1b[2K\rls \u202etxt.sh?\nשלום")
-    assert person.forms[0].message.startswith("Run rm\\x1b[2K\\rls \\u202etxt.sh?\nשלום")
+    await ask_about(open_host, bool, person, prompt="Run rm\x1b[2K\rls \u202etxt.sh?\nשמש")
+    assert person.forms[0].message.startswith("Run rm\\x1b[2K\\rls \\u202etxt.sh?\nשמש")
 
 
 class Size(enum.Enum):

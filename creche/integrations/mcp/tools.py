@@ -286,7 +286,7 @@ class ReadNotices(ToolRequest):
         session = caller.session
         with trio.move_on_after(self.seconds):
             await anext(session.inbox(), None)
-        found = await session.notices()
+        found = await session.notices(limit=BATCH + 1)
         notices = [
             present(
                 key=n.key, kind=n.kind, task=n.task_id, question=n.question_id, text=clip(n.text)
@@ -305,8 +305,11 @@ class AckNotices(ToolRequest):
 
     async def answer(self, caller: McpCaller) -> Json:
         session = caller.session
-        inbox = {notice.key: notice for notice in await session.notices()}
         keys = dict.fromkeys(key.strip() for key in self.keys)
+        # read_notices gives the oldest, so the rest of the inbox is seldom needed.
+        inbox = {notice.key: notice for notice in await session.notices(limit=BATCH)}
+        if not keys.keys() <= inbox.keys():
+            inbox = {notice.key: notice for notice in await session.notices()}
         known = [inbox[key] for key in keys if key in inbox]
         for notice in known:
             await session.ack(notice)
