@@ -112,17 +112,24 @@ async def large(state: Path, one_string: int) -> Figures:
     async def result(ctx: Context) -> list[Line]:
         return value
 
+    @creche.task
+    async def report(ctx: Context) -> str:
+        return value[0].content
+
     @creche.task(resume=True)
     async def signal(ctx: Context) -> None:
         await note("signal", await ctx.wait_signal("lines", list[Line]))
 
-    tasks: list[Any] = [step, argument, result, signal]
+    tasks: list[Any] = [step, argument, result, report, signal]
     async with creche.open_host(state, tasks=tasks) as host, trio.open_nursery() as nursery:
         spawn = functools.partial(host.session(SESSION).spawn, notify="silent")
         nursery.start_soon(ticker.run, trio.sleep)
         await (await spawn(step())).result()
         await (await spawn(argument(value))).result()
-        await note("result", await (await spawn(result())).result())
+        if one_string:  # Text is the task's summary too.
+            await note("result", [Line("user", await (await spawn(report())).result())])
+        else:
+            await note("result", await (await spawn(result())).result())
         waiting = await spawn(signal())
         # A signal carries the names of its classes, which leaves room for fewer of them.
         value = value[:150_000]

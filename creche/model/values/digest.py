@@ -15,6 +15,7 @@ import enum
 import functools
 import hashlib
 import itertools
+import json
 import operator
 import pathlib
 import types
@@ -22,8 +23,9 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from creche.model.values.allowance import LARGE
 from creche.model.values.annotations import compared_fields
-from creche.model.values.json_text import as_utf8
+from creche.model.values.json_text import MAX_DEPTH, as_utf8, parse
 
 T = TypeVar("T")
 
@@ -33,6 +35,9 @@ _VALUES, _INPUTS = 128, 16
 _TEXT = 8192
 #: Up to this size, the order in which a set or a dict was filled makes no difference.
 _SORTED = 256
+#: A tag adds up to three levels to each of a value.
+_ANY_DEPTH = 4 * MAX_DEPTH
+_SORTED_JSON = json.JSONEncoder(sort_keys=True)
 _SCALARS = (type(None), bool, float)
 _LEAVES = frozenset({str, int, *_SCALARS})
 _SEQUENCES, _SETS = (list, tuple), (set, frozenset)
@@ -43,6 +48,14 @@ _CALLABLES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, t
 
 def of_text(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def of_json(text: str) -> str:
+    """The digest of stored JSON, whatever the order of its keys. It is part of a child's name."""
+    data = parse(text, "a stored value", max_depth=_ANY_DEPTH)
+    # One call of C would hold the GIL throughout. The pieces join to the same text.
+    pieces = _SORTED_JSON.iterencode(data) if len(text) >= LARGE else [_SORTED_JSON.encode(data)]
+    return of_text("".join(pieces))
 
 
 def of_inputs(inputs: Sequence[object], *, item: str = "") -> str:
