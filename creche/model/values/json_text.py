@@ -15,6 +15,7 @@ from creche.model.errors import InvalidInput
 from creche.model.values import allowance
 
 T = TypeVar("T")
+OnTag = Callable[[dict[str, Any]], Any]
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
@@ -149,26 +150,29 @@ def storable(data: Any, subject: str, *, tagged: bool = False) -> str:
     return encoded.decode()
 
 
-def _in_pieces(text: Any, depth: int) -> Any:
+def _in_pieces(text: Any, on_tag: OnTag | None, depth: int = MAX_DEPTH) -> Any:
     """Parse large text a piece at a time, since one call of C holds the GIL until it returns."""
     if len(text) < allowance.LARGE or not depth or memoryview(text)[0] not in b"[{":
-        return _decode(text)
+        return _replaced(_decode(text), on_tag)
     pieces: Any = _decode_top(text)
-    for key, piece in pieces.items() if hasattr(pieces, "items") else enumerate(pieces):
-        pieces[key] = _in_pieces(piece, depth - 1)
-    return pieces
+    is_object = type(pieces) is dict
+    for key, piece in pieces.items() if is_object else enumerate(pieces):
+        pieces[key] = _in_pieces(piece, on_tag, depth - 1)
+    return on_tag(pieces) if on_tag and is_object and TAG in pieces else pieces
 
 
-def _from_json(text: str) -> Any:
+def _from_json(text: str, on_tag: OnTag | None) -> Any:
     try:
-        if len(text) < allowance.LARGE:
-            return _decode(text)
-        return _in_pieces(text.encode(), MAX_DEPTH)
-    except (ValueError, msgspec.DecodeError):  # It may be a lone surrogate, which Python reads.
-        return _from_any_json(text)
+        return _in_pieces(text if len(text) < allowance.LARGE else text.encode(), on_tag)
+    except (UnicodeEncodeError, msgspec.DecodeError):  # Python reads a lone surrogate.
+        return _replaced(_from_any_json(text), on_tag)
 
 
-def replace_tags(data: Any, on_tag: Callable[[dict[str, Any]], Any]) -> Any:
+def _replaced(data: Any, on_tag: OnTag | None) -> Any:
+    return replace_tags(data, on_tag) if on_tag and type(data) in CONTAINERS else data
+
+
+def replace_tags(data: Any, on_tag: OnTag) -> Any:
     """Replace each tag in a list or a dict, in place and innermost first."""
     if type(data) is list:
         for index, part in enumerate(data):
@@ -188,22 +192,20 @@ def parse(
     subject: str,
     *,
     max_depth: int = MAX_DEPTH,
-    on_tag: Callable[[dict[str, Any]], Any] | None = None,
+    on_tag: OnTag | None = None,
 ) -> Any:
     """The data in JSON text, within the limits. ``on_tag`` replaces each tag."""
     allowance.spend(len(text))
     check_size(text, subject)
     try:
-        data = _from_json(text)
-        if type(data) not in CONTAINERS:
-            return data
         if on_tag and TAG_MARK in text:  # The writer has checked its depth, less the tags.
-            return replace_tags(data, on_tag)
+            return _from_json(text, on_tag)
+        data = _from_json(text, None)
     except (Refusal, RecursionError) as error:
         raise explained(error, subject) from None
     except ValueError as error:
         raise InvalidInput(f"{subject} is not valid JSON: {error}") from None
-    if text.count("[") + text.count("{") <= max_depth:
+    if type(data) not in CONTAINERS or text.count("[") + text.count("{") <= max_depth:
         return data
     level = [data]
     for _ in range(max_depth):

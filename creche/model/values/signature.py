@@ -20,7 +20,7 @@ from creche.model.values.annotations import is_record, is_union, resolve
 from creche.model.values.class_names import by_name
 from creche.model.values.codec import Codec, codec_for, dump, plain_json
 from creche.model.values.json_schema import Schema, Schemas, object_of
-from creche.model.values.json_text import MAX_DEPTH, TAG_MARK, check_size, parse
+from creche.model.values.json_text import MAX_DEPTH, TAG_MARK, OnTag, check_size, parse
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -208,7 +208,7 @@ class Signature:
         check_size(text, self._subject)
         return text
 
-    def _parse(self, text: str, on_tag: tags.OnTag | None = None) -> dict[str, Any]:
+    def _parse(self, text: str, on_tag: OnTag | None = None) -> dict[str, Any]:
         if text == "{}":
             return {}
         # Each argument may be as deep as any other value.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -19,11 +19,10 @@ from creche.model.values import pydantic_models
 from creche.model.values.annotations import init_keywords, is_namedtuple, record_fields
 from creche.model.values.class_names import find_class
 from creche.model.values.custom_types import own_form
-from creche.model.values.json_text import OWN_ERRORS, TAG, Refusal, name_of, to_json
+from creche.model.values.json_text import OWN_ERRORS, TAG, OnTag, Refusal, name_of, to_json
 from creche.model.values.scalars import TEXT_FORMS
 
 Tag = dict[str, Any]
-OnTag = Callable[[Tag], Any]
 
 
 def _by_name(*classes: type) -> Mapping[str, type]:
