@@ -22,12 +22,14 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import attrs
+import pydantic
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 import creche
+from creche.model.values.allowance import LARGE
 from creche.model.values.codec import MAX_DEPTH, codec_for, dump, plain_json
 from creche.model.values.signature import Signature, result_codec
 
@@ -414,3 +416,15 @@ def test_a_parent_is_not_walked_again_for_each_child_that_points_to_it():
         return Counted.dumps
 
     assert dumps_with(20) == dumps_with(2)
+
+
+@pytest.mark.parametrize("odd", [None, "\udc80", 10**30, {"$creche": 1}, math.inf])
+def test_large_text_is_read_in_pieces_just_as_small_text_is(odd):
+    rows = [Result((f"{n:0100}", odd)) for n in range(LARGE // 100)]
+    comes_back(Any, {"rows": Result(rows), "text": "[" * LARGE, "none": []})
+
+
+def test_two_classes_of_one_name_are_not_mixed_up_in_a_value():
+    one, other = (pydantic.create_model("Twin", n=(int, ...)) for _ in range(2))
+    with pytest.raises(creche.InvalidInput, match=r"\$\[1\]: .*would be read back as"):
+        ANY.encode([one(n=1), other(n=1)], "it")
