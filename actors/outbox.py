@@ -78,8 +78,7 @@ class Outbox:
             return None
         try:
             await self._release_unsent()
-            await self._call_off_dropped()
-            due = await self._registry.read(functools.partial(outbox.next_due, room=self._room()))
+            due = await self._survey()
         except StorageError:
             self._failed = True
             raise
@@ -126,11 +125,14 @@ class Outbox:
             await self._registry.commit(functools.partial(outbox.release, keep=keys))
             self._failed = False
 
-    async def _call_off_dropped(self) -> None:
-        """Stop the sends of notices that were dropped, as by a reset, since they began."""
-        if under_way := dict(self._under_way):
-            keys = [send.notice.key for send in under_way]
-            wanted = await self._registry.read(functools.partial(outbox.outstanding, keys=keys))
-            for send, actor in under_way.items():
-                if send.notice.key not in wanted:
-                    actor.call_off(send)
+    async def _survey(self) -> int | None:
+        """Call off the sends of notices that were dropped, and give when the next is due."""
+        under_way, room = dict(self._under_way), self._room()
+        keys = [send.notice.key for send in under_way]
+        wanted, due = await self._registry.read(
+            lambda db: (outbox.outstanding(db, keys), outbox.next_due(db, room))
+        )
+        for send, actor in under_way.items():
+            if send.notice.key not in wanted:
+                actor.call_off(send)
+        return due
