@@ -108,6 +108,10 @@ class Registry:
         # Each caller has at most one operation here, so the mailbox needs no limit of its own.
         self._mailbox: dict[trio.lowlevel.Task | Poster, Operation[Any]] = {}
         self._taken: dict[trio.lowlevel.Task | Poster, Operation[Any]] = {}
+        # Makers of the operations that go first in the next commit, and those that have failed.
+        self._ahead: list[Callable[[], Operation[None]]] = []
+        self._failed_ahead: list[Operation[None]] = []
+        self._rewrites: list[Callable[[outcome.Outcome[None]], None]] = []
         self._turn_wanted = trio_util.AsyncBool(False)
         self._checkpoint_due = False
         self._closing_since: float | None = None
@@ -141,6 +145,35 @@ class Registry:
         """Like `commit`, without waiting. ``poster`` must have no other operation under way."""
         self._mailbox[poster] = operation
         self._turn_wanted.value = True
+
+    def post_ahead(self, operation: Operation[None]) -> None:
+        """Run ``operation`` first in the next commit, and again until one succeeds.
+
+        So it is durable no later than anything that is committed after this call.
+        """
+        self.prepare_ahead(lambda: operation)
+
+    def prepare_ahead(self, prepare: Callable[[], Operation[None]]) -> None:
+        """Like `post_ahead`, for an operation that is made only as that commit begins."""
+        self._ahead.append(prepare)
+        self._turn_wanted.value = True
+
+    @property
+    def failing(self) -> bool:
+        """What was posted ahead has failed to commit, and is waiting to be tried again."""
+        return bool(self._failed_ahead) and self._fault is None
+
+    async def rewrite(self) -> None:
+        """Have the ledger rewritten between two commits. Callers at one time share a rewrite."""
+        self.require_open()
+        results: list[outcome.Outcome[None]] = []
+        self._rewrites.append(results.append)
+        self._turn_wanted.value = True
+        while not results:
+            self.require_open()
+            await self.next(TURN).wait()
+        if isinstance(results[0], outcome.Error):
+            raise StorageError(str(results[0].error))
 
     def commit_retrying(self, operation: Operation[T]) -> Awaitable[T]:
         """Like `commit`, but retry after storage errors. ``operation`` must be safe to repeat."""
@@ -273,6 +306,8 @@ class Registry:
             failing = error is not None
             if self._checkpoint_due:
                 await self._checkpoint()
+            if self._rewrites:
+                await self._rewrite()
 
     def _disconnect(self) -> None:
         self._readers.disconnect()
@@ -289,7 +324,9 @@ class Registry:
             first = list(itertools.islice(self._mailbox, SLICE))
             self._taken = {caller: self._mailbox.pop(caller) for caller in first}
         callers = list(self._taken)
-        operations = [*self._taken.values(), listener.before_commit() or _nothing]
+        ahead = [*self._failed_ahead, *[prepare() for prepare in self._ahead]]
+        self._ahead = []
+        operations = [*ahead, *self._taken.values(), listener.before_commit() or _nothing]
         transaction = functools.partial(self._writer.commit, operations)
         results, changes = await self._environment.commit(transaction)
         for item in changes:
@@ -303,8 +340,9 @@ class Registry:
             failure = error
         if isinstance(failure, UnusableLedger):
             self._report_fatal(failure)
-        listener.after_commit(committed=failure is None)
-        for caller, result in zip(callers, results, strict=True):
+        self._failed_ahead = [op for op, got in zip(ahead, results, strict=False) if _failed(got)]
+        listener.after_commit(committed=failure is None and not self._failed_ahead)
+        for caller, result in zip(callers, results[len(ahead) :], strict=True):
             if (operation := self._taken.pop(caller, None)) is None:
                 continue
             if isinstance(caller, trio.lowlevel.Task):
@@ -327,6 +365,9 @@ class Registry:
             stopping = record.cancel_requested_at is not None and not ended
             if count % (STOP_SLICE if stopping else SLICE) == 0:
                 await trio.lowlevel.checkpoint()
+        for task_id in changes.streams:
+            if (watch := watches.get(task_id)) is not None:
+                watch.tell_listeners()
         for topic in changes.topics:
             self._subscriptions.announce(topic)
 
@@ -337,10 +378,29 @@ class Registry:
         except StorageError as error:
             logger.warning("a checkpoint failed, and will be tried again: %s", error)
 
+    async def _rewrite(self) -> None:
+        callers, self._rewrites = self._rewrites, []
+        result: outcome.Outcome[None] = outcome.Value(None)
+        try:
+            await self._environment.run(self._writer.rewrite)
+        except StorageError as error:
+            result = outcome.Error(error)
+        for tell in callers:
+            tell(result)
+        self._subscriptions.announce(TURN)
+
     def _report_fatal(self, error: StorageError) -> None:
         if self._fault is None and self._listener is not None:
             self._fault = error
             self._listener.on_fatal_error(error)
+
+
+def _failed(result: outcome.Outcome[object]) -> bool:
+    try:
+        result.unwrap()
+    except StorageError:
+        return True
+    return False
 
 
 def _nothing(_: object) -> None:

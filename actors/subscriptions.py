@@ -21,7 +21,7 @@ class Watch:
     def __init__(self, record: TaskRow) -> None:
         self.record = record
         self.result: str | None = None
-        #: Each is called at every change, and once more if the host closes.
+        #: Each is called at every change and new chunk, and once more if the host closes.
         self.listeners: list[Callable[[], None]] = []
 
     def advance(self, record: TaskRow) -> None:

@@ -19,7 +19,7 @@ from creche.actors.timers.wall_clock import Clock
 from creche.model.errors import StorageError
 from creche.model.reports.maintenance import Maintenance
 from creche.model.settings import Settings, backoff
-from creche.storage import host_locks, hosts, maintenance, process_trees
+from creche.storage import artifacts, host_locks, hosts, maintenance, process_trees, purge
 from creche.storage.db.ledger import Source
 from creche.storage.hosts import Incarnation
 from creche.storage.tasks import recovery
@@ -82,6 +82,10 @@ class Sweeper:
                 chores = maintenance.chores(now, settings)
                 report = Maintenance(**{name: await self._do(c) for name, c in chores.items()})
                 report.reconciled = await self.recover()
+                try:
+                    await self.erase()
+                except StorageError as error:
+                    logger.warning("the next sweep will try again to erase files: %s", error)
             else:
                 report = await self._registry.read(
                     lambda db: maintenance.preview(db, now, settings, self._registry.ledger)
@@ -93,6 +97,16 @@ class Sweeper:
                 report.sessions_closed = await self._session_cleanup.repair()
             self.sweeps += apply
             return report
+
+    async def erase(self) -> None:
+        """Do what commits have left to be done to files: delete directories, and rewrite."""
+        registry = self._registry
+        while names := await registry.read(lambda db: artifacts.discarded(db, _BACKLOG)):
+            await self._environment.run(functools.partial(artifacts.delete, registry.ledger, names))
+            await registry.commit(functools.partial(artifacts.forget, names=names))
+        if (due := await registry.read(purge.rewrite_due)) is not None:
+            await registry.rewrite()
+            await registry.commit(lambda tx: purge.rewritten(tx, due))
 
     async def recover(self) -> int:
         """Clear up after every dead host. Gives the number of tasks that they held."""

@@ -191,6 +191,8 @@ class TaskActor:
     def see(self, record: TaskRow) -> None:
         """Take a new revision of the record, and stop the body if that asks for a cancel."""
         moved = self.record.waiting_on is not record.waiting_on
+        if self._limits is not None and record.paused_at != self.record.paused_at:
+            self._limits.set_paused(record.paused)
         self.record = record
         if record.cancel_requested_at is not None and self.stopping is None:
             self._stop_once_caught_up(_cancelled(record.cancel_reason))

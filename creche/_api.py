@@ -2,6 +2,8 @@
 
 from creche.actors.cancel_handles import CancelHandle
 from creche.actors.trace_headers import trace_headers
+from creche.model.admission import Rate, RateReport
+from creche.model.chunks import Chunk
 from creche.model.cron import CronJob
 from creche.model.end_of_run import AttemptEnd, after_crash
 from creche.model.enums import (
@@ -105,6 +107,7 @@ __all__ = [
     "CancelResult",
     "Channel",
     "ChildSession",
+    "Chunk",
     "Client",
     "CommandFailed",
     "CommandNotStarted",
@@ -147,6 +150,8 @@ __all__ = [
     "PermissionOption",
     "PermissionRequest",
     "Question",
+    "Rate",
+    "RateReport",
     "Remote",
     "Report",
     "Retry",

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from creche.model import journal
+from creche.model import amounts, journal
+from creche.model.amounts import Amounts
 from creche.model.enums import StepStatus
 from creche.model.journal import Entry, Key, StepRecord
 from creche.model.task import TaskRow
 from creche.model.transitions import Recorded
 from creche.model.values.codec import plain_json
+from creche.storage import accounts
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
@@ -90,21 +92,24 @@ def get(db: Source, task_id: str, key: Key) -> Entry | None:
 
 
 def steps(
-    db: Source, task_id: str, start: int = 0, limit: int | None = None, *, values: bool = True
+    db: Source, task: TaskRow, start: int = 0, limit: int | None = None, *, values: bool = True
 ) -> list[StepRecord]:
     """A negative ``start`` counts from the end."""
-    own = "FROM entries WHERE task_id = ?1 AND kind = 'step'"
+    task_id, own = task.task_id, "FROM entries WHERE task_id = ?1 AND kind = 'step'"
     if start < 0:
         [(start,)] = db.execute(f"SELECT max(0, count(*) + ?2) {own}", (task_id, start))
     query = f"""
         SELECT {_COLUMNS}, iif(?4 AND status = 'succeeded', value, NULL) FROM entries
         WHERE rowid IN (SELECT rowid {own} {_IN_ORDER} LIMIT ?3 OFFSET ?2) {_IN_ORDER}
     """
+    spent = accounts.spent_by_step(db, task)
     found = db.execute(query, (task_id, start, limit or -1, values))
-    return step_records(map(_entry_of, found), start)
+    return step_records(map(_entry_of, found), start, spent)
 
 
-def step_records(entries: Iterable[Entry], first: int = 0) -> list[StepRecord]:
+def step_records(
+    entries: Iterable[Entry], first: int = 0, spent: Mapping[str | None, Amounts] = {}
+) -> list[StepRecord]:
     """The steps among entries that are in order. Their positions count from ``first``."""
     return [
         StepRecord(
@@ -116,6 +121,8 @@ def step_records(entries: Iterable[Entry], first: int = 0) -> list[StepRecord]:
             tries=step.tries,
             started_at=step.started_at,
             ended_at=step.ended_at,
+            label=step.key.label,
+            usage=amounts.public(spent.get(step.key.label, {})),
         )
         for position, step in enumerate((e for e in entries if e.key.kind == journal.STEP), first)
     ]

@@ -144,7 +144,7 @@ class Lanes:
 
     def start(self, tx: Transaction, record: TaskRow, start: RunStart) -> TaskRow:
         tx.changes.starts[record.task_id] = start
-        waits.forget_joins(tx, record)
+        waits.forget_unjournalled(tx, record)
         if record.status is Status.RUNNING:
             return tx.apply(record, Load(self.host))
         return notices.announce_start(tx, tx.apply(record, Claim(self.host)))

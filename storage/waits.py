@@ -1,10 +1,11 @@
-"""One row for each thing that a task waits for: a time, a signal, or other tasks.
+"""One row for each thing that a task waits for: a time, a signal, other tasks, or admission.
 
 A row is *open* from the commit in which the body begins to wait. It is *over* once what it waits
-for has come: `signals.send` gave it a value, or an awaited task ended. A deadline is not marked,
-since every reader can see that it has passed. The commit that journals the outcome *closes* the
-wait, which deletes the row. A question's row stays, so that a late answer can be told from one
-that is meant for a later question.
+for has come: `signals.send` gave it a value, an awaited task ended, or a step that was held may ask
+again. A deadline is not marked, since every reader can see that it has passed.
+
+The commit that journals the outcome *closes* the wait, which deletes the row. A question's row
+stays, so that a late answer can be told from one that is meant for a later question.
 
 Rows outlive hosts. So a parked task needs no host: it is *unloaded*, and whichever commit ends one
 of its waits puts it back in the queue, where a host claims it and replays it.
@@ -14,10 +15,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from creche.model.enums import Waiting
 from creche.model.task import TaskRow
-from creche.model.transitions import Park, Requeue, Unload, Wake
+from creche.model.transitions import Park, Requeue, Signalled, Unload, Wake
 from creche.model.validation import millis
 from creche.model.waits import Wait
 from creche.storage import notices, uptime
@@ -28,10 +30,25 @@ from creche.storage.db.transaction import Transaction
 #: The condition of a wait that has not ended by the time ``?1``.
 IS_OPEN = "state = 'open' AND (deadline IS NULL OR deadline > ?1)"
 
+#: The kinds of wait in which a step is held back. See `creche.model.admission`.
+_ADMISSIONS = "('budget', 'rate', 'pause')"
+
 _OPEN = """
-    INSERT INTO waits (wait_id, task_id, kind, name, address, created_at, deadline, prompt, schema)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
+    INSERT INTO waits (
+        wait_id, task_id, kind, name, address, created_at, deadline, prompt, schema,
+        turn, session, need)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
 """
+
+
+class Place(NamedTuple):
+    """Where a step stands among those that wait for one budget or rate."""
+
+    turn: int | None = None
+    #: For a rate, whose step it is.
+    session: str | None = None
+    #: For a budget, its `Need` as JSON.
+    need: str | None = None
 
 
 def open_wait(
@@ -40,10 +57,12 @@ def open_wait(
     wait: Wait,
     address: str | None = None,
     schema: str | None = None,
+    *,
+    place: Place = Place(),  # noqa: B008 - a tuple
 ) -> TaskRow:
-    """``address`` is what ends it: a signal's name, a task's id, or `children_of` a task."""
+    """``address`` is what ends it: a signal, a task, `children_of` one, an account or a rate."""
     about = (wait.id, task.task_id, wait.on, wait.name, address)
-    tx.append(_OPEN, (*about, tx.now, wait.deadline, wait.prompt, schema))
+    tx.append(_OPEN, (*about, tx.now, wait.deadline, wait.prompt, schema, *place))
     if wait.on is Waiting.CHILDREN:
         tx.defer(end_joins, end_joins)  # another process may have ended the task just now
     return task if task.has_waits else tx.adjust(task, has_waits=True)
@@ -69,19 +88,28 @@ def close_all(tx: Transaction, task: TaskRow, *, but: Iterable[str] = ()) -> Non
         _close(tx, others, (task.task_id, json.dumps(list(but))))
 
 
-def forget_joins(tx: Transaction, task: TaskRow) -> None:
-    """Waits for other tasks have no entry that a replay could find them by. It opens new ones."""
+def forget_unjournalled(tx: Transaction, task: TaskRow) -> None:
+    """Waits for tasks or admission have no entry for a replay to find them by. It opens others."""
     if task.has_waits:
-        _close(
-            tx, "task_id = ?1 AND state IN ('open', 'over') AND kind = 'children'", (task.task_id,)
-        )
+        unjournalled = f"""
+            task_id = ?1 AND state IN ('open', 'over')
+            AND (kind = 'children' OR kind IN {_ADMISSIONS})
+        """
+        _close(tx, unjournalled, (task.task_id,), review=False)
 
 
-def _close(tx: Transaction, which: str, bindings: tuple[str, ...]) -> None:
-    closed = tx.write(
-        f"UPDATE waits SET state = 'closed' WHERE {which} RETURNING wait_id, prompt IS NOT NULL",
+def _close(tx: Transaction, which: str, bindings: tuple[str, ...], *, review: bool = True) -> None:
+    returned = tx.write(
+        f"""
+        UPDATE waits SET state = 'closed' WHERE {which}
+        RETURNING wait_id, prompt IS NOT NULL, kind, iif(turn IS NULL, NULL, address)
+        """,
         bindings,
     )
+    for *_, kind, address in returned:
+        if review and address is not None:
+            tx.review(kind, address)  # the next in turn may have been waiting behind it
+    closed = [row[:2] for row in returned]
     notices.withdraw_prompts(tx, [wait_id for wait_id, is_question in closed if is_question])
     if plain := [wait_id for wait_id, is_question in closed if not is_question]:
         chosen = "wait_id IN (SELECT value FROM json_each(?))"
@@ -123,6 +151,32 @@ def unloading(
             up = None if task.timeout is None else uptime.mark(tx)
             return Unload(Park(Waiting(kind), name, deadline), instead, up, cleans_up)
     return instead
+
+
+def end(tx: Transaction, wait_ids: Collection[str]) -> None:
+    """Tell the steps in these waits to ask again for admission."""
+    if wait_ids:
+        _end(tx, "wait_id IN (SELECT value FROM json_each(?))", wait_ids)
+
+
+def end_admissions(tx: Transaction, tasks: Iterable[TaskRow]) -> None:
+    """Like `end`, for every step of these tasks that is held."""
+    chosen = f"task_id IN (SELECT value FROM json_each(?)) AND +kind IN {_ADMISSIONS}"
+    _end(tx, f"{chosen} AND state = 'open'", [task.task_id for task in tasks if task.has_waits])
+
+
+def _end(tx: Transaction, which: str, ids: Collection[str]) -> None:
+    update = f"UPDATE waits SET state = 'over' WHERE {which} RETURNING task_id, kind"
+    for task_id, kind in dict(tx.write(update, (json.dumps(list(ids)),))).items():
+        if (task := tx.task(task_id)) is not None and task.holder is not None:
+            tx.apply(task, Signalled("wait_over", kind))
+        elif task is not None:
+            wake(tx, task)
+
+
+def over(db: Source, task_id: str) -> list[str]:
+    query = "SELECT wait_id FROM waits WHERE task_id = ? AND state = 'over'"
+    return [wait_id for (wait_id,) in db.execute(query, (task_id,))]
 
 
 def wake(tx: Transaction, task: TaskRow, *, until: int | None = None) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, final
 
 import attrs
@@ -11,6 +11,7 @@ import trio
 from creche.actors.asyncio_bridge.either_loop import either_loop
 from creche.actors.asyncio_bridge.host_bridges import HostBridges
 from creche.actors.registry import Registry, Watch
+from creche.model.chunks import Chunk
 from creche.model.errors import InvalidInput, NotFound
 from creche.model.task import TaskRecord, TaskRow
 from creche.model.values.codec import codec_for, plain_json
@@ -18,6 +19,7 @@ from creche.storage.db.ledger import Source
 from creche.storage.tasks import payloads, queries
 from creche.supervisors.body import task_waits
 from creche.supervisors.cancel import Canceller
+from creche.supervisors.chunk_stream import ChunkStream, cursor_of
 from creche.supervisors.definitions import Definition
 
 if TYPE_CHECKING:
@@ -86,6 +88,14 @@ class TaskHandle(Generic[Result_co]):
             return result.task or self._watch.record.public()
 
         return await task_waits.join(f"cancel {self.id}", stop) or self._watch.record.public()
+
+    def stream(self, *, after: int | None = None) -> AsyncIterator[Chunk]:
+        """What the task has emitted, after a `Chunk.cursor` or from the first, and then the rest.
+
+        It ends when the task has, and all of it has been given.
+        """
+        handles = self._handles
+        return ChunkStream(handles.registry, handles.bridges, self._watch, cursor_of(after))
 
     def __repr__(self) -> str:
         return f"<TaskHandle {self.id} {self._watch.record.status}>"

@@ -17,6 +17,7 @@ from creche.actors.cancel_handles import CancelHandle
 from creche.actors.delivery import Send
 from creche.actors.environment import Environment
 from creche.model import validation
+from creche.model.admission import Rate
 from creche.model.cron import CronJob
 from creche.model.enums import Runtime, Scope
 from creche.model.errors import InvalidInput
@@ -176,6 +177,8 @@ class HostOptions(TypedDict, total=False):
     lifecycle: LifecyclePlugin | None
     #: Each lane's slots, or the `Remote` that runs its tasks. ``"default"`` has 1,000 slots.
     lanes: Mapping[str, int | Remote] | None
+    #: By the name that a step gives as its ``rate``. They hold over all hosts of the ledger.
+    rates: Mapping[str, Rate] | None
     tracer: Tracer | None
     settings: Settings | None
     #: For a short-lived tool: it sweeps only when asked, and never marks a reported task lost.
@@ -233,6 +236,7 @@ def open_host(
         sessions=options.get("sessions"),
         lifecycle=options.get("lifecycle"),
         lanes=options.get("lanes"),
+        rates=options.get("rates"),
         tracer=options.get("tracer"),
         settings=options.get("settings"),
         visitor=options.get("visitor", False),

@@ -10,6 +10,7 @@ import attrs
 from creche.actors.delivery import Send
 from creche.actors.plugin_calls import CheckedTracer
 from creche.model import validation
+from creche.model.admission import Rate
 from creche.model.enums import Runtime
 from creche.model.errors import InvalidInput
 from creche.model.plugins import Backing, Remote, Sessions, Tracer
@@ -87,6 +88,16 @@ def _lanes(given: object) -> dict[str, int | Remote]:
     return {DEFAULT_LANE: DEFAULT_SLOTS, **named}
 
 
+def _rate(given: object, subject: str) -> Rate:
+    if not isinstance(given, Rate):
+        raise InvalidInput(f"{subject} must be a creche.Rate, as in Rate(50, per=60)")
+    return given
+
+
+def _rates(given: object) -> dict[str, Rate]:
+    return _table(given, "rates", lambda name: validation.name(name, "a rate's name"), _rate)
+
+
 class _Untraced(Tracer):
     pass
 
@@ -126,6 +137,7 @@ class Configuration:
     sessions: Sessions | None = attrs.field(converter=_sessions)
     lifecycle: Callable[[Lifecycle], Lifecycle] = attrs.field(converter=_lifecycle)
     lanes: Mapping[str, int | Remote] = attrs.field(converter=_lanes)
+    rates: Mapping[str, Rate] = attrs.field(converter=_rates, default=None)
     tracer: Tracer = attrs.field(converter=_tracer)
     settings: Settings = attrs.field(converter=_settings)
     #: A visitor, such as the CLI, sweeps only when asked, and never marks a reported task lost.

@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from creche.actors.asyncio_bridge.either_loop import methods_on_either_loop
 from creche.model import validation
+from creche.model.admission import RateReport
 from creche.model.errors import InvalidInput
 from creche.model.reports.capacity import HostReport, LaneReport
 from creche.model.reports.status import Summary
 from creche.model.reports.throughput import MOST_PERIODS, Throughput
-from creche.storage import capacity, reports, throughput
+from creche.storage import capacity, rates, reports, throughput
 from creche.supervisors.task_view import View
 
 Deps_co = TypeVar("Deps_co", covariant=True)
@@ -37,6 +38,11 @@ class LedgerView(View[Deps_co]):
     async def lanes(self) -> list[LaneReport]:
         """Each lane that a live host serves or in which a task waits for a slot, by name."""
         return await self._registry.read(lambda db: capacity.of_lanes(db, self._registry.ledger))
+
+    async def rates(self) -> list[RateReport]:
+        """Each rate that a host has had, by name."""
+        now = self._clock.now()
+        return await self._registry.read(lambda db: rates.reports(db, now))
 
     async def throughput(self, *, period: float = 60, periods: int = 60) -> list[Throughput]:
         """How many tasks ended in each of the last ``periods`` of ``period`` seconds.

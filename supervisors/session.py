@@ -10,11 +10,11 @@ from creche.actors.asyncio_bridge.either_loop import methods_on_either_loop
 from creche.model import validation
 from creche.model.cron import CronJob, Timetable, zone_named
 from creche.model.enums import Missed, NotifyPolicy, Scope
-from creche.model.errors import InvalidInput
+from creche.model.errors import Conflict, InvalidInput
 from creche.model.flows import FlowRecord
 from creche.model.task import Origin, Owner
 from creche.model.values import codec
-from creche.storage import cron, flows, reports
+from creche.storage import cron, flows, purge, reports
 from creche.storage.tasks.cancel import reset_session
 from creche.supervisors import spawn
 from creche.supervisors.definitions import Call
@@ -184,6 +184,24 @@ class Session(View[Deps_co]):
         """
         active = await self._registry.commit(lambda tx: reset_session(tx, self._owner))
         await self._parts.canceller.wait_stopped(active)
+
+    async def purge(self) -> None:
+        """Stop the session's work, and delete its tasks, flows, notices, jobs, usage and files.
+
+        It returns once no trace of them is left in the ledger's files. That takes a rewrite of the
+        ledger, during which no host can commit. If it fails or is cut off, call it again.
+
+        Raises:
+            Conflict: A `Backing` would not stop one of its tasks.
+        """
+        commit, owner, left = self._registry.commit, self._owner, None
+        while left is not False:
+            if left is None:  # at first, and if a task has been spawned meanwhile
+                active = await commit(lambda tx: purge.stop(tx, owner))
+                if refusals := await self._parts.canceller.wait_stopped(active):
+                    raise Conflict(f"a task would not stop, so the purge stopped: {refusals[0]}")
+            left = await commit(lambda tx: purge.delete_some(tx, owner))
+        await self._parts.sweeper.erase()
 
     def __repr__(self) -> str:
         return f"<Session {self.key!r} ({self._owner.scope})>"

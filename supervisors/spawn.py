@@ -14,7 +14,7 @@ import attrs
 from creche.actors.registry import Registry
 from creche.actors.session_cleanup import SessionCleanup
 from creche.actors.timers.wall_clock import Clock
-from creche.model import start_times, validation
+from creche.model import amounts, start_times, validation
 from creche.model.enums import NotifyPolicy, Runtime
 from creche.model.errors import InvalidInput
 from creche.model.published import DEFAULTED, Published, unknown_name
@@ -22,7 +22,7 @@ from creche.model.task import Origin, Owner, TaskRow, draft
 from creche.model.values.codec import dump
 from creche.model.values.schema_check import require_fit
 from creche.model.values.signature import same_json
-from creche.storage import definitions
+from creche.storage import accounts, definitions
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
 from creche.storage.tasks.spawn import Same, spawn
@@ -56,6 +56,8 @@ class SpawnOptions(TypedDict, total=False):
     priority: int
     #: Hand the result to the inbox, and to the channel only if it is not acknowledged in time.
     ack_timeout: float | None
+    #: The most that it may be charged, by unit, with its retries and all its descendants.
+    budget: Mapping[str, amounts.Number] | None
 
 
 class CallByName(NamedTuple):
@@ -264,4 +266,5 @@ _OPTIONS: dict[str, Any] = {
     "lane": validation.name,
     "priority": validation.integer,
     "ack_timeout": validation.time_limit,
+    "budget": lambda value, _: accounts.to_text(amounts.checked(value, "the budget")),
 }

@@ -53,7 +53,7 @@ from creche.actors.timers.wall_clock import Clock
 from creche.model.errors import HostClosed, StorageError
 from creche.model.ids import Ids
 from creche.model.task import TaskRow
-from creche.storage import definitions, host_locks, hosts, uptime
+from creche.storage import definitions, host_locks, hosts, rates, uptime
 from creche.storage.db.ledger import Ledger
 from creche.storage.db.transaction import ALARMS, JOBS, Operation, RunStart, Transaction
 from creche.storage.db.writer import Writer
@@ -343,6 +343,7 @@ class SupervisionTree:
         def register(tx: Transaction) -> None:
             hosts.register(tx, me)
             definitions.publish(tx, published, lasting=not self.config.visitor)
+            rates.publish(tx, self.config.rates)
             if not self.config.visitor:
                 hosts.leave_settings(tx)
 

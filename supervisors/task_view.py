@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import attrs
@@ -15,6 +15,7 @@ from creche.actors.asyncio_bridge.host_bridges import HostBridges
 from creche.actors.environment import Environment
 from creche.actors.registry import Registry
 from creche.actors.remote import RemoteFollower
+from creche.actors.sweeper import Sweeper
 from creche.actors.timers.wall_clock import Clock
 from creche.model import validation
 from creche.model.enums import FlowStatus, NotifyPolicy, Runtime, Scope, Status
@@ -38,6 +39,7 @@ from creche.supervisors.flows import FlowHandle
 from creche.supervisors.handles import Handles, TaskHandle
 from creche.supervisors.signals import FROM_CODE, SignalSender
 from creche.supervisors.spawn import Spawner
+from creche.supervisors.task_controls import Controls
 
 if TYPE_CHECKING:
     from creche.actors.asyncio_bridge.bridge import Bridge
@@ -56,6 +58,7 @@ class ViewParts:
     handles: Handles
     signals: SignalSender
     remote_follower: RemoteFollower
+    sweeper: Sweeper
     bridges: HostBridges
     clock: Clock
     environment: Environment
@@ -63,7 +66,7 @@ class ViewParts:
 
 
 @methods_on_either_loop
-class View(Generic[Deps_co]):
+class View(Controls, Generic[Deps_co]):
     """A *token* is a task's id, its short id, its run id, or a session key for its newest task."""
 
     def __init__(self, parts: ViewParts, owner: Owner | None) -> None:
@@ -232,7 +235,7 @@ class View(Generic[Deps_co]):
             entries = fetched if values else [entry._replace(value=None) for entry in fetched]
             return journal_entries.step_records(entries)[start:][:most]
         return await self._registry.read(
-            lambda db: journal_entries.steps(db, record.task_id, start, most, values=values)
+            lambda db: journal_entries.steps(db, record, start, most, values=values)
         )
 
     async def arguments(self, token: str) -> dict[str, Any]:
@@ -340,13 +343,6 @@ class View(Generic[Deps_co]):
         """
         await self._parts.signals.signal(
             self._owner, token, name, value, answering, key, via, may_answer=may_answer
-        )
-
-    async def _about(self, token: str, query: Callable[[Source, TaskRow], T]) -> T:
-        """Read something of one task. Raises `NotFound` on a miss."""
-        token = validation.name(token, "token")
-        return await self._registry.read(
-            lambda db: query(db, queries.require(db, token, self._owner))
         )
 
     async def set_notify(self, token: str, policy: NotifyPolicy | str) -> TaskRecord:

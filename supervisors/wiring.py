@@ -138,6 +138,7 @@ def wire(
         handles=handles,
         signals=SignalSender(registry, dispatcher, clock, environment),
         remote_follower=remote_follower,
+        sweeper=sweeper,
         bridges=bridges,
         clock=clock,
         environment=environment,

@@ -3,9 +3,9 @@
 A lane runs only so many tasks at once, and each of those has one of its slots. A task that only
 waits gives its slot up, or a parent could fill the lane that its child is queued in.
 
-A body can have concurrent branches. Each is at *work* (inside `LaneSlot.working`: a step or a
-command), in a *wait* (inside `LaneSlot.park`: a sleep, a signal or other tasks), or in code of its
-own. A wait inside a piece of work suspends that piece. From these follows the state of the run::
+A body can have concurrent branches. Each is at *work* (after `LaneSlot.begin_work`: a step or a
+command), in a *wait* (inside `LaneSlot.park`: for a time, a signal, other tasks or admission), or
+in code of its own. A wait inside a piece of work suspends that piece. So the state of the run is::
 
     working      It has its slot. Either no branch waits, or some branch is at work.
     parked       Some branch waits, and none is at work. It has no slot.
@@ -29,8 +29,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Container
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Collection, Container, Iterator
+from contextvars import ContextVar, Token
 from typing import Protocol, TypeVar, TypeVarTuple
 
 import attrs
@@ -106,6 +106,7 @@ class Work:
     #: Waits that were begun inside it and have yet to end.
     waits: int = 0
     ended: bool = False
+    token: Token[Work | None] = attrs.field(init=False)
 
     @property
     def busy(self) -> bool:
@@ -122,6 +123,7 @@ class LaneSlot:
         "_busy",
         "_calls",
         "_clock",
+        "_expected",
         "_nursery",
         "_reading",
         "_refreshed",
@@ -160,6 +162,8 @@ class LaneSlot:
         # The record's count of signals when they were last read, and whether a read is under way.
         self._signals_read = actor.record.signals
         self._reading = False
+        # An event for each wait for admission, by its id. It is set once the wait is over.
+        self._expected: dict[str, trio.Event] = {}
 
     @property
     def parked(self) -> bool:
@@ -196,24 +200,39 @@ class LaneSlot:
         work = self._current_work()
         return None if work is None else work.path
 
-    @contextlib.asynccontextmanager
-    async def working(self, path: str | None = None) -> AsyncIterator[None]:
-        """A piece of work. It begins once the task has its slot."""
-        work = Work(self, path or self.path or "", self._current_work())
-        token = current_work.set(work)
+    async def begin_work(self, path: str | None = None) -> Work:
+        """Begin a piece of work, once the task has its slot. Pass it to `end_work` afterwards."""
+        outer = self._current_work()
+        work = Work(self, path or (outer.path if outer else ""), outer)
+        work.token = current_work.set(work)
         self._work += 1
         self._count_work(+1)
+        if self.resting:
+            try:
+                await self._regain()
+            except BaseException:
+                self.end_work(work)
+                raise
+        self.touch()
+        return work
+
+    def end_work(self, work: Work) -> None:
+        self.touch()
+        # A wait that it began may go on, in a nursery from outside it.
+        self._count_work(-work.busy)
+        self._work -= 1
+        work.ended = True
+        current_work.reset(work.token)
+        del work.token  # it refers to the context, which would make a cycle
+
+    @contextlib.contextmanager
+    def expecting(self, wait_id: str) -> Iterator[trio.Event]:
+        """An event for when a wait's row is over. Enter this before the commit that opens it."""
+        self._expected[wait_id] = over = trio.Event()
         try:
-            await self._regain()
-            self.touch()
-            yield
+            yield over
         finally:
-            self.touch()
-            # A wait that it began may go on, in a nursery from outside it.
-            self._count_work(-work.busy)
-            self._work -= 1
-            work.ended = True
-            current_work.reset(token)
+            del self._expected[wait_id]
 
     async def attend(self, call: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
         """Make a brief call that needs no slot, but that a closing host must wait for.
@@ -293,7 +312,8 @@ class LaneSlot:
             self._actor.reset_limits()
         if self._refreshed is not None:
             self._refreshed.set()
-        if self._actor.record.signals > self._signals_read and self.waiters and not self._reading:
+        listening = self.waiters or self._expected
+        if self._actor.record.signals > self._signals_read and listening and not self._reading:
             self._reading = True
             self._nursery.start_soon(self._deliver_signals, self._actor.record.task_id)
 
@@ -307,9 +327,13 @@ class LaneSlot:
         with contextlib.suppress(StorageError):  # the host is failing with it
             while self._actor.record.signals > self._signals_read and not self._actor.over:
                 self._signals_read = self._actor.record.signals
-                found = await registry.retry_storage(
-                    registry.read, lambda db: signals.answered(db, task_id)
+                found, over = await registry.retry_storage(
+                    registry.read,
+                    lambda db: (signals.answered(db, task_id), waits.over(db, task_id)),
                 )
+                for wait_id in over:
+                    if wait_id in self._expected:
+                        self._expected[wait_id].set()
                 for wait_id, signal in found:
                     if (waiter := self.waiters.get(wait_id)) and waiter.deliver:
                         waiter.deliver(signal)

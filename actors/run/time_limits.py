@@ -19,7 +19,7 @@ class TimeLimits:
     rings at the old deadline, finds a later one, and is set again.
     """
 
-    __slots__ = ("_alarm", "_alarms", "_began", "_idle", "_stop", "_total")
+    __slots__ = ("_alarm", "_alarms", "_began", "_idle", "_paused_at", "_stop", "_total")
 
     def __init__(
         self,
@@ -38,6 +38,16 @@ class TimeLimits:
             left = record.timeout - record.time_used / 1000
             self._total = (self._began + left, f"Timed out after {record.timeout:g} s.")
         self._alarm: Alarm | None = None
+        self._paused_at = self._began if record.paused else None
+        self.reset()
+
+    def set_paused(self, paused: bool) -> None:
+        """Neither limit runs while the task is paused, and the idle one then starts afresh."""
+        now = trio.current_time()
+        if self._paused_at is not None:
+            deadline, message = self._total
+            self._began, self._total = now, (deadline + now - self._paused_at, message)
+        self._paused_at = now if paused else None
         self.reset()
 
     def reset(self) -> None:
@@ -57,6 +67,8 @@ class TimeLimits:
 
     def _next_limit(self) -> tuple[float, str]:
         """The earlier deadline, and the error to give at it."""
+        if self._paused_at is not None:
+            return math.inf, ""
         if self._idle is None:
             return self._total
         seconds, slot = self._idle

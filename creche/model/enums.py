@@ -93,6 +93,10 @@ class Waiting(Word):
     SLEEP = "sleep"
     SIGNAL = "signal"
     CHILDREN = "children"
+    #: Its next step has no room in its budget, or in an ancestor's.
+    BUDGET = "budget"
+    RATE = "rate"
+    PAUSE = "pause"
 
 
 class StepStatus(Word):
@@ -116,6 +120,7 @@ class NoticeKind(Word):
     PROGRESS = "progress"
     PROMPT = "prompt"
     FOLLOW_UP = "follow_up"
+    BUDGET = "budget"
 
 
 class Missed(Word):

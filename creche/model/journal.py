@@ -14,6 +14,8 @@ from creche.model.errors import InvalidInput
 
 #: The kinds of entry. `JOIN` is a wait for other tasks, and `TAKE` a call of ``take_signals``.
 STEP, SLEEP, SIGNAL, TAKE, CHILD, JOIN = "step", "sleep", "signal", "take", "child", "join"
+#: A charge that the body makes outside any step.
+CHARGE = "charge"
 
 #: Entries of format 1 count up from here, so they sort first and are told by their sign.
 FORMAT_1 = -(2**62)
@@ -25,6 +27,11 @@ class Key(NamedTuple):
     name: str = ""
     #: Tells apart the entries that share a kind and a name.
     occurrence: int = 0
+
+    @property
+    def label(self) -> str:
+        """Names one step among all of its task's, for its charges and its chunks."""
+        return f"{self.name}#{self.occurrence}"
 
     @property
     def prefix(self) -> str:
@@ -119,6 +126,10 @@ class StepRecord:
     tries: int
     started_at: int | None
     ended_at: int | None
+    #: As in `Chunk.step`: its name, and which of that name it is, such as ``model#2``.
+    label: str
+    #: What all its tries were charged, by unit, without the steps inside it.
+    usage: Mapping[str, float] = attrs.field(factory=dict, hash=False)
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:

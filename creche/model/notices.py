@@ -6,7 +6,8 @@ from typing import final
 
 import attrs
 
-from creche.model import session_keys, text, validation
+from creche.model import amounts, session_keys, text, validation
+from creche.model.amounts import Amounts
 from creche.model.enums import (
     DeliveryStatus,
     NoticeKind,
@@ -185,6 +186,17 @@ def prompt(record: TaskRow, wait: Wait, note: str, now: int) -> Notice:
     said = f"waiting: {_title(record)} {about}. {wait.prompt} {note}"
     notice = _event(record, NoticeKind.PROMPT, "prompt", said)
     return attrs.evolve(notice, question_id=wait.id, at=now)
+
+
+def out_of_budget(record: TaskRow, spent: Amounts, budget: Amounts) -> Notice:
+    used, cap = ({unit: of.get(unit, 0) for unit in budget} for of in (spent, budget))
+    said = (
+        f"waiting: {_title(record)} (task {record.short_id}) has no room left in its budget of "
+        f"{amounts.in_words(amounts.public(cap))}; it has spent "
+        f"{amounts.in_words(amounts.public(used))}. Raise the budget to let it go on, or cancel it."
+    )
+    key = f"{_key(record, 'event')}:budget:{record.revision}"
+    return _notice(record, NoticeKind.BUDGET, key, f"Background task {said}")
 
 
 def ended(record: TaskRow, outcome: Outcome) -> Notice:

@@ -13,7 +13,7 @@ import attrs
 
 from creche.model import outcomes
 from creche.model.enums import StepStatus
-from creche.model.journal import JOIN, SLEEP, STEP, Entry
+from creche.model.journal import CHARGE, JOIN, SLEEP, STEP, Entry
 
 _SUCCEEDED = StepStatus.SUCCEEDED
 
@@ -68,8 +68,9 @@ def ended_the_attempt(calls: Sequence[Seen], error: BaseException, *, too_slow: 
 def led_there(calls: Sequence[Seen], error: BaseException) -> list[Seen]:
     """The failures without which the body might not have raised ``error``."""
     causes, said = _ids(error, context=True), outcomes.describe(error)
-    # Ignore sleeps: to sleep after a failure is not to recover from it.
-    calls = [c for c in calls if (c.entry.key.kind, c.entry.status) != (SLEEP, _SUCCEEDED)]
+    # To sleep after a failure, or to pay for it, is not to recover from it.
+    idle = ((SLEEP, _SUCCEEDED), (CHARGE, _SUCCEEDED))
+    calls = [c for c in calls if (c.entry.key.kind, c.entry.status) not in idle]
     setbacks = [
         call
         for call in calls
@@ -122,7 +123,7 @@ def _last_begun(calls: Sequence[Seen], causes: set[int], *aside: StepStatus) -> 
             call.began
             for call in calls
             if call.entry.status not in aside
-            and call.entry.key.kind != JOIN
+            and call.entry.key.kind not in (JOIN, CHARGE)
             and not call.in_cleanup
             and id(call.handling) not in causes
         ),

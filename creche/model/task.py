@@ -140,6 +140,8 @@ class TaskFields:
     waiting_for: str | None = None
     #: When the wait runs out.
     wake_at: int | None = None
+    #: Since when it, or an ancestor, has been paused. A step that was running may still be.
+    paused_at: int | None = None
     cancel_requested_at: int | None = None
     cancel_reason: str | None = None
     #: Why the ``Backing`` did not cancel it when last asked.
@@ -162,6 +164,10 @@ class TaskFields:
     @property
     def active(self) -> bool:
         return self.status in ACTIVE
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_at is not None
 
     @property
     def has_result(self) -> bool:
@@ -253,6 +259,26 @@ class TaskRow(TaskFields):
     gone_at: int | None = None
     #: Its final notice has yet to be received.
     unreceived: bool = False
+    #: For a retry, the task that began its chain of retries.
+    first_try: str | None = None
+    #: It was paused by name, and not just as a descendant.
+    pause_root: bool = False
+    #: The budget that it was spawned with, as its account stores that.
+    budget: str | None = None
+    #: It or an ancestor has had a budget, so each of its steps asks for admission.
+    budgeted: bool = False
+    #: One of its steps has made a reservation.
+    has_reserved: bool = False
+
+    @property
+    def first_id(self) -> str:
+        """Names what it shares with its retries: an account, and a directory of files."""
+        return self.first_try or self.task_id
+
+    def time_used_by(self, moment: int) -> int:
+        """Milliseconds of its timeout that are used by ``moment``. None is while it is paused."""
+        until = min(moment, self.paused_at or moment)
+        return self.time_used + max(0, until - (self.run_at or until))
 
     @property
     def unloaded(self) -> bool:

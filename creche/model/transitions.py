@@ -33,6 +33,19 @@ _NOT_WAITING: Changes = {"waiting_on": None, "waiting_for": None, "wake_at": Non
 _REFUSALS_KEPT = 3700
 
 
+def _ready(record: TaskRow) -> Waiting:
+    """What a task that no host holds waits for, once it could run. A paused one is not claimed."""
+    held = record.paused and record.cancel_requested_at is None
+    return Waiting.PAUSE if held else Waiting.LANE
+
+
+def _timeout_ends(record: TaskRow, time_used: int) -> int | None:
+    """By the wall clock, for a task whose present run began at ``run_at``."""
+    if record.timeout is None or not record.run_at:
+        return None
+    return record.run_at + round(record.timeout * 1000) - time_used
+
+
 class Event(Protocol):
     def changes(self, record: TaskRow, now: int) -> Changes: ...
 
@@ -162,11 +175,13 @@ class Requeue:
         working = record.waiting_on in (None, Waiting.LANE)
         return _NOT_WAITING | {
             "status": Status.QUEUED,
-            "waiting_on": Waiting.LANE,
+            "waiting_on": _ready(record),
             "holder": None,
-            "time_used": record.time_used + max(0, stopped_at - (record.run_at or stopped_at)),
+            "time_used": record.time_used_by(stopped_at),
             "run_at": None,
-            "interrupted_at": stopped_at if working and record.resume else None,
+            "interrupted_at": stopped_at
+            if working and record.resume and not record.paused
+            else None,
             "attempt": record.attempt + crashed,
             "crashes": record.crashes + (crashed and record.waiting_on is None) if working else 0,
             "was_parked": record.was_parked or not working,
@@ -210,7 +225,7 @@ class Unload:
 
     def changes(self, record: TaskRow, now: int) -> Changes:
         changes = self.instead.changes(record, now) | self.wait.changes(record, now)
-        if record.timeout is not None and self.uptime is not None:
+        if record.timeout is not None and self.uptime is not None and not record.paused:
             left = validation.millis(record.timeout) - changes["time_used"]
             changes["expires_at"] = self.uptime + left
         return changes | {
@@ -299,10 +314,53 @@ class Wake(_Named):
     until: int | None = None
 
     def changes(self, record: TaskRow, now: int) -> Changes:
-        changes = _NOT_WAITING | {"waiting_on": Waiting.LANE, "wake_at": self.until}
+        changes = _NOT_WAITING | {"waiting_on": _ready(record), "wake_at": self.until}
         if self.time_used is not None:
             changes.update(time_used=self.time_used, expires_at=None)
         return changes | {"last_event_at": now}
+
+
+@attrs.frozen
+class Pause(_Named):
+    """It is held at its next step, and its timeout stops."""
+
+    kind = "paused"
+    #: The ledger's uptime now.
+    uptime: int
+
+    def changes(self, record: TaskRow, now: int) -> Changes:
+        changes: Changes = {"paused_at": now}
+        if record.cancel_requested_at is not None:
+            return changes
+        if record.holder is None and record.waiting_on is Waiting.LANE:
+            changes.update(waiting_on=Waiting.PAUSE, interrupted_at=None)
+        if record.timeout is not None and record.expires_at is not None:
+            left = record.expires_at - self.uptime
+            changes.update(time_used=validation.millis(record.timeout) - left, expires_at=None)
+        if record.verdict is not None:
+            changes["wake_at"] = None
+        return changes
+
+
+@attrs.frozen
+class Unpause(_Named):
+    """It may go on, with as much of its timeout left as when it was paused."""
+
+    kind = "unpaused"
+    #: The ledger's uptime now.
+    uptime: int
+
+    def changes(self, record: TaskRow, now: int) -> Changes:
+        # The time since `run_at` counts as used, so the pause is taken off in advance.
+        used = record.time_used_by(now) - max(0, now - (record.run_at or now))
+        changes: Changes = {"paused_at": None, "time_used": used, "last_event_at": now}
+        if record.holder is None and record.waiting_on is Waiting.PAUSE:
+            changes.update(_NOT_WAITING, waiting_on=Waiting.LANE)
+        elif record.verdict is Status.SUCCEEDED:
+            changes["wake_at"] = _timeout_ends(record, used)
+        elif record.unloaded and record.timeout is not None:
+            changes["expires_at"] = self.uptime + validation.millis(record.timeout) - used
+        return changes
 
 
 @attrs.frozen
@@ -324,7 +382,7 @@ class Recorded:
 
 @attrs.frozen
 class Signalled:
-    """A signal has been sent to it."""
+    """A signal has been sent to it, or a step that was held may ask again to start."""
 
     kind: str
     detail: str
@@ -373,9 +431,8 @@ class Hold:
     verdict: Status
 
     def changes(self, record: TaskRow, now: int) -> Changes:
-        deadline = None
-        if self.verdict is Status.SUCCEEDED and record.timeout is not None and record.run_at:
-            deadline = record.run_at + round(record.timeout * 1000) - record.time_used
+        runs = self.verdict is Status.SUCCEEDED and not record.paused
+        deadline = _timeout_ends(record, record.time_used) if runs else None
         return {
             "verdict": self.verdict,
             "holder": None,
@@ -409,6 +466,8 @@ class End:
         }
         if record.waiting_on is not None:
             changes.update(_NOT_WAITING, verdict=None, expires_at=None)
+        if record.paused_at is not None:
+            changes["paused_at"] = None
         if outcome.terminal_outcome or record.terminal_outcome:
             succeeded = outcome.status is Status.SUCCEEDED
             changes["terminal_outcome"] = outcome.terminal_outcome if succeeded else None
@@ -565,6 +624,9 @@ class PlainData(TypedDict, total=False):
     has_waits: bool
     unloadable: bool
     was_parked: bool
+    pause_root: bool
+    budgeted: bool
+    has_reserved: bool
 
 
 _PLAIN = frozenset(PlainData.__annotations__)
@@ -606,6 +668,8 @@ TRANSITIONS: Mapping[Status, Mapping[type[Event], frozenset[Status]]] = {
         **_staying(Status.QUEUED, Progress, Wake, Signalled, RequestCancel, RefuseCancel, Hold),
         Debounce: _QUEUED,
         AwaitTurn: _QUEUED,
+        Pause: _QUEUED,
+        Unpause: _QUEUED,
         Route: _QUEUED,
         Claim: _RUNNING,
         Start: _RUNNING,
@@ -616,6 +680,8 @@ TRANSITIONS: Mapping[Status, Mapping[type[Event], frozenset[Status]]] = {
         Start: _RUNNING,
         Park: _RUNNING,
         Unpark: _RUNNING,
+        Pause: _RUNNING,
+        Unpause: _RUNNING,
         Unload: _RUNNING,
         Load: _RUNNING,
         Recorded: _RUNNING,

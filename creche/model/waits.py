@@ -14,11 +14,12 @@ from creche.model.ids import SHORT
 @final
 @attrs.frozen(kw_only=True)
 class Wait:
-    """One open wait of a task: for a time, a signal, another try of a step, or other tasks."""
+    """One open wait of a task: for a time, a signal, other tasks, or leave to start a step."""
 
     id: str
     on: Waiting
-    #: The name of the sleep, signal or step, or the short id of the one task that it is for.
+    #: The name of the sleep, signal, step or rate; or the short id of the one task that it is
+    #: for, or whose budget it is.
     name: str | None = None
     #: When it ends by itself, in epoch milliseconds.
     deadline: int | None = None

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 FILE = "ledger.sqlite"
 LOCKS = "hosts"
+ARTIFACTS = "artifacts"
 # Earlier versions can corrupt a WAL that two processes checkpoint.
 _OLDEST_SQLITE = (3, 51, 3)
 # Opening must not slow down as the ledger grows. Past this size, damage shows when it is read.
@@ -132,6 +133,17 @@ class Ledger:
         finally:
             db.set_busy_handler(self._patience())
 
+    def rewrite(self, db: apsw.Connection) -> None:
+        """Build every page afresh and empty the WAL, so that no deleted row is left in either."""
+        with self.explained():
+            # The copy is as large as the ledger. SQLite unlinks its file before it writes to it.
+            db.pragma("temp_store", "file")
+            try:
+                db.execute("VACUUM")
+            finally:
+                db.pragma("temp_store", "memory")
+            db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+
     def require_in_place(self, db: Connection) -> None:
         """Raise unless the next host to open this directory would find what ``db`` commits."""
         if (cause := db.displacement()) is not None:
@@ -223,7 +235,11 @@ class Ledger:
 
     def _make_private(self) -> None:
         entries = list(self.directory.iterdir())
-        ours = [path for path in entries if path.name == LOCKS or path.name.startswith(FILE)]
+        ours = [
+            path
+            for path in entries
+            if path.name in (LOCKS, ARTIFACTS) or path.name.startswith(FILE)
+        ]
         # Do not restrict the mode of a directory that holds other files too, such as /tmp.
         for path in [*ours, self.directory] if ours == entries else ours:
             with contextlib.suppress(FileNotFoundError, PermissionError):

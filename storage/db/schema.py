@@ -352,8 +352,15 @@ CREATE TABLE waits (
     created_at INTEGER NOT NULL,
     deadline INTEGER,
     prompt TEXT,
-    schema TEXT
+    schema TEXT,
+    -- For a step that waits for a budget or a rate, its place among the others that do.
+    turn INTEGER,
+    session TEXT,
+    need TEXT
 ) STRICT;
+CREATE INDEX waits_in_turn ON waits (kind, address, turn) WHERE state = 'open' AND turn IS NOT NULL;
+CREATE INDEX waits_by_session ON waits (address, session, turn)
+    WHERE state = 'open' AND session IS NOT NULL;
 CREATE INDEX waits_by_task ON waits (task_id, state);
 CREATE INDEX waits_by_address ON waits (address, task_id, state) WHERE address IS NOT NULL;
 CREATE INDEX waits_by_short_id ON waits (substr(wait_id, -8)) WHERE kind = 'signal';
@@ -368,6 +375,72 @@ CREATE TABLE signal_keys (
     PRIMARY KEY (task_id, key)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX signal_keys_by_key ON signal_keys (key);
+
+ALTER TABLE tasks ADD COLUMN paused_at INTEGER;
+ALTER TABLE tasks ADD COLUMN pause_root INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE tasks ADD COLUMN budget TEXT;
+ALTER TABLE tasks ADD COLUMN budgeted INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE tasks ADD COLUMN has_reserved INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE tasks ADD COLUMN first_try TEXT;
+CREATE INDEX tasks_by_first_try ON tasks (first_try) WHERE first_try IS NOT NULL;
+
+-- Amounts are JSON objects, from each unit to a whole number of 10^-18 of it.
+CREATE TABLE accounts (
+    account_id TEXT NOT NULL PRIMARY KEY,
+    parent TEXT,
+    spent TEXT,
+    reserved TEXT,
+    budget TEXT,
+    highest TEXT,
+    told INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX accounts_by_parent ON accounts (parent);
+CREATE TABLE charges (
+    account_id TEXT NOT NULL,
+    charge_id TEXT NOT NULL,
+    step TEXT,
+    amounts TEXT NOT NULL,
+    PRIMARY KEY (account_id, charge_id)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE reservations (
+    task_id TEXT NOT NULL,
+    reservation_id TEXT NOT NULL,
+    amounts TEXT NOT NULL,
+    PRIMARY KEY (task_id, reservation_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE rates (
+    name TEXT NOT NULL PRIMARY KEY,
+    count INTEGER NOT NULL,
+    per INTEGER NOT NULL,
+    taken INTEGER NOT NULL,
+    turn INTEGER NOT NULL,
+    held_until INTEGER NOT NULL,
+    due_at INTEGER
+) STRICT, WITHOUT ROWID;
+CREATE TABLE rate_starts (
+    rate TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    start_id TEXT NOT NULL,
+    kept_for TEXT,
+    PRIMARY KEY (rate, at, start_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX rate_starts_kept ON rate_starts (kept_for) WHERE kept_for IS NOT NULL;
+
+-- A row has one chunk on each line, and the cursor of its last. Hosts follow seq.
+CREATE TABLE chunks (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    task_id TEXT NOT NULL REFERENCES tasks (task_id) ON DELETE CASCADE,
+    cursor INTEGER NOT NULL,
+    step TEXT,
+    restart INTEGER NOT NULL,
+    lines TEXT NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX chunks_by_task ON chunks (task_id, cursor);
+
+-- What a commit has left to be done to files: directories to delete, and rewrites of the ledger.
+CREATE TABLE discarded (name TEXT NOT NULL PRIMARY KEY) STRICT, WITHOUT ROWID;
+CREATE TABLE rewrites_due (seq INTEGER PRIMARY KEY AUTOINCREMENT) STRICT;
 
 -- What clients need in order to spawn by name. Only a visitor's rows name their host.
 CREATE TABLE definitions (

@@ -58,6 +58,8 @@ class CommitChanges:
     starts: dict[str, RunStart] = attrs.field(factory=dict)
     #: The tasks that ended, with their results where that saves their waiters a read.
     endings: dict[str, str | None] = attrs.field(factory=dict)
+    #: The tasks whose streams have grown.
+    streams: dict[str, None] = attrs.field(factory=dict)
     #: A dict for its order, which a simulation must be able to repeat.
     topics: dict[Hashable, None] = attrs.field(factory=dict)
     wrote: bool = False
@@ -86,7 +88,10 @@ class Transaction:
         self.writes = 0
         #: The tasks that were read or written.
         self.touched: set[str] = set()
+        #: The budgets and rates whose waits are to be looked at, by kind and address.
+        self.to_review: dict[tuple[str, str], None] = {}
         self._db = db
+        self._shared: dict[Callable[[Transaction], Any], Any] = {}
         self._known = cache.tasks
         self._runs = cache.runs
         # Buffered writes: new tasks, changes to stored tasks, and rows of other tables.
@@ -197,6 +202,17 @@ class Transaction:
     def defer(self, key: Hashable, operation: Operation[object]) -> None:
         """Run ``operation`` before the commit, once however often it is deferred under ``key``."""
         self._deferred[key] = operation
+
+    def shared(self, kind: Callable[[Transaction], T]) -> T:
+        """The one ``kind`` that this transaction's operations share, to read a hot row once."""
+        if kind not in self._shared:
+            self._shared[kind] = kind(self)
+        found: T = self._shared[kind]
+        return found
+
+    def review(self, kind: str, address: str) -> None:
+        """Before the commit, see whether steps that wait for this budget or rate may start."""
+        self.to_review[kind, address] = None
 
     def finish(self) -> None:
         while self._deferred:

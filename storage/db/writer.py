@@ -25,6 +25,7 @@ from creche.model.enums import Scope
 from creche.model.errors import StorageError, UnusableLedger
 from creche.model.settings import Settings
 from creche.model.task import Owner
+from creche.storage import admission
 from creche.storage.db.ledger import Displaced, Ledger
 from creche.storage.db.task_cache import TaskCache
 from creche.storage.db.transaction import (
@@ -44,6 +45,8 @@ Results = list["outcome.Outcome[Any]"]
 
 #: SQLite objects to one statement or its values, and there is nothing wrong with the ledger.
 _REFUSALS = (apsw.ConstraintError, apsw.TooBigError, apsw.MismatchError, apsw.BindingsError)
+#: A new chunk is no news to those who follow the history.
+_NO_CHUNKS = {"chunks": 0}
 
 
 class Committed(NamedTuple):
@@ -108,6 +111,11 @@ class Writer:
         if self.fault is None:
             self._ledger.checkpoint(self._db)
 
+    def rewrite(self) -> None:
+        if self.fault is not None:
+            raise _copy(self.fault)
+        self._ledger.rewrite(self._db)
+
     def close(self) -> None:
         self._ledger.close_writer(self._db, sound=isinstance(self.fault, Displaced | None))
 
@@ -143,7 +151,7 @@ class Writer:
             if db.in_transaction:
                 db.execute("ROLLBACK")
         tx.changes.wrote = tx.writes > 0
-        if cursors != self._cursors:
+        if self._cursors is None or cursors | _NO_CHUNKS != self._cursors | _NO_CHUNKS:
             tx.changes.notify(HISTORY)
         self._version, self._cursors = version, cursors
         self._cache.trim(tx.host, tx.touched)
@@ -151,7 +159,9 @@ class Writer:
 
     def _finish(self, tx: Transaction) -> None:
         try:
+            admission.review(tx)
             self._lanes.fill(tx)
+            admission.review(tx)  # filling may end a task that was away for too long
             tx.finish()
         except (apsw.Error, OSError, StorageError):
             raise
@@ -176,6 +186,11 @@ class Writer:
             (self._cursors.get("notices", 0),),
         ):
             tx.changes.notify(Owner(Scope(scope), key))
+        for (task_id,) in tx.execute(
+            "SELECT DISTINCT task_id FROM chunks NOT INDEXED WHERE seq > ?",
+            (self._cursors.get("chunks", 0),),
+        ):
+            tx.changes.streams[task_id] = None
         changed: dict[str, bool] = {}
         for task_id, ending in tx.execute(
             "SELECT task_id, kind = status FROM history WHERE seq > ? ORDER BY seq",

@@ -19,6 +19,7 @@ from creche.model.transitions import (
     Requeue,
     Unload,
 )
+from creche.storage import accounts
 from creche.storage.db.transaction import Transaction
 from creche.storage.tasks import cancel, finish
 
@@ -51,6 +52,8 @@ def conclude(
 
 def finish_run(tx: Transaction, record: TaskRow, outcome: Outcome, instead: Instead) -> TaskRow:
     """Apply ``instead``, unless a cancel or an unconfirmed stop forbids another run; else end."""
+    if record.has_reserved or record.budgeted:
+        accounts.release_all(tx, record)
     if isinstance(instead, Unload) and record.cancel_requested_at is not None and instead.cleans_up:
         cancel.stop_if_unattended(tx, tx.apply(record, instead))
         return tx.latest(record)

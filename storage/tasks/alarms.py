@@ -14,7 +14,7 @@ import attrs
 from creche.model.enums import Status, Waiting
 from creche.model.task import TaskRow
 from creche.model.transitions import Wake
-from creche.storage import uptime, waits
+from creche.storage import rates, uptime, waits
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
@@ -26,7 +26,8 @@ _ALARMED = "WHERE wake_at IS NOT NULL AND holder IS NULL"
 
 
 def next_alarm(db: Source) -> int | None:
-    moments = (next((record.wake_at for record in _alarmed(db)), None), uptime.next_expiry(db))
+    first = next((record.wake_at for record in _alarmed(db)), None)
+    moments = (first, uptime.next_expiry(db), rates.next_due(db))
     return min((moment for moment in moments if moment is not None), default=None)
 
 
@@ -47,6 +48,7 @@ def ring_alarms(tx: Transaction) -> None:
     expired = "WHERE expires_at IS NOT NULL AND expires_at <= ? ORDER BY expires_at LIMIT ?"
     for record in tx.tasks(expired, (uptime.at(tx, tx.now), _SLICE)):
         waits.wake(tx, record)
+    rates.review_due(tx)
 
 
 def has_work_ahead(tx: Transaction) -> bool:

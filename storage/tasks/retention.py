@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from creche.model.enums import Status
 from creche.model.settings import Settings
+from creche.model.task import TaskRow
 from creche.model.transitions import Note
 from creche.model.validation import millis
-from creche.storage import flows
+from creche.storage import accounts, artifacts, flows
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
@@ -29,7 +30,8 @@ _ANNOUNCED = """(
     SELECT max(at) FROM history WHERE task_id = t.task_id AND kind IN (t.status, 'redelivered'))"""
 # A task that is active, or may be retried, can yet replay the children in its journal, even those
 # that a key found. It keeps an older one only for its own retention, so that no two keep each other
-# for ever. An open flow may yet be asked about its tasks.
+# for ever. An open flow may yet be asked about its tasks, and a budget that holds active work
+# to be raised.
 _EXPIRED = f"""
     NOT {rows.IS_ACTIVE}
     AND coalesce(t.cleanup_after, {_ENDED} + iif(t.status = 'lost', ?3, ?2)) <= ?1
@@ -44,6 +46,13 @@ _EXPIRED = f"""
     AND NOT EXISTS (
         SELECT 1 FROM flows AS f WHERE f.flow_id = t.parent_flow_id AND (f.status IN {_OPEN}
         OR f.blocked_task_id = t.task_id AND coalesce(f.ended_at, f.updated_at) > ?1 - ?2))
+    AND NOT (t.budgeted AND t.retried_as IS NULL AND EXISTS (
+        WITH RECURSIVE under (id) AS (
+            SELECT account_id FROM accounts
+            WHERE account_id = coalesce(t.first_try, t.task_id) AND budget IS NOT NULL
+            UNION ALL SELECT account_id FROM under CROSS JOIN accounts ON parent = id)
+        SELECT 1 FROM under CROSS JOIN tasks ON task_id = id OR first_try = id
+        WHERE ended_at IS NULL))
 """
 # Between them these cover all that can have expired, and each is one range of an index.
 _CANDIDATES = (
@@ -79,8 +88,13 @@ def prune(tx: Transaction, task_ids: list[str], now: int) -> int:
         WHERE task_id IN (SELECT value FROM json_each(?5)) AND {_EXPIRED}
     """
     due = list(_ids(tx, query, (*_times(now, tx.settings), json.dumps(task_ids))))
-    pruned = 0
-    for record in filter(None, map(tx.task, due)):
+    remove(tx, records := [record for record in map(tx.task, due) if record is not None])
+    return len(records)
+
+
+def remove(tx: Transaction, records: list[TaskRow]) -> None:
+    """Delete ended tasks, and each account and directory that no retry of theirs still uses."""
+    for record in map(tx.latest, records):
         # A one-task flow goes with its head, and nothing may point at either afterwards.
         if record.heads_flow and record.parent_flow_id is not None:
             for member in flows.tasks_of(tx, record.parent_flow_id):
@@ -90,8 +104,15 @@ def prune(tx: Transaction, task_ids: list[str], now: int) -> int:
         for child in list(children):
             tx.adjust(child, parent_task_id=None, attached=False)
         tx.remove(record)
-        pruned += 1
-    return pruned
+    query = """
+        SELECT DISTINCT value FROM json_each(?)
+        WHERE NOT EXISTS (SELECT 1 FROM tasks WHERE task_id = value OR first_try = value)
+    """
+    unused = list(_ids(tx, query, (json.dumps([record.first_id for record in records]),)))
+    accounts.close(tx, unused)
+    # An imported task's id is from outside, and must never be taken for a path.
+    ours = {record.first_id for record in records if record.supervised}
+    artifacts.discard(tx, [name for name in unused if name in ours])
 
 
 def unstamped(db: Source, now: int, settings: Settings) -> Iterator[str]:

@@ -8,11 +8,11 @@ from creche.model.enums import Status, Waiting
 from creche.model.errors import Conflict
 from creche.model.flows import require_open
 from creche.model.task import TaskRow, from_fields
-from creche.storage import definitions, flows
+from creche.storage import accounts, definitions, flows
 from creche.storage.db import rows
 from creche.storage.db.transaction import RunStart, Transaction
 from creche.storage.lanes import CLIENT
-from creche.storage.tasks import later_starts, payloads
+from creche.storage.tasks import controls, later_starts, payloads
 
 #: Whether stored arguments mean the same as those of the call in hand.
 Same = Callable[[str], bool]
@@ -31,6 +31,8 @@ def spawn(tx: Transaction, draft: TaskRow, arguments: str, same: Same) -> TaskRo
     if draft.debounce is not None and (
         gathering := later_starts.join_burst(tx, _awaiting_start(tx, draft), arguments)
     ):
+        if draft.budget is not None:
+            controls.set_budget(tx, gathering, accounts.from_text(draft.budget))
         return gathering
     return enqueue(tx, draft, arguments)
 
@@ -53,10 +55,16 @@ def spawn_child(
 def enqueue(tx: Transaction, draft: TaskRow, arguments: str) -> TaskRow:
     """Add a new task, and start it in this commit if its lane has a free slot."""
     admitted = False
+    if draft.parent_task_id or draft.retry_of or draft.budget:
+        draft = controls.inherit(tx, draft, remote=draft.remote or draft.lane in tx.lanes.remote)
     if draft.start_at is not None and later_starts.must_wait(tx, draft):
         draft = _awaiting_start(tx, draft)
     elif draft.remote or draft.lane in tx.lanes.remote:
         draft = from_fields(TaskRow, vars(draft) | {"remote": True, "backed": True})
+    elif draft.paused:
+        draft = from_fields(
+            TaskRow, vars(draft) | {"waiting_on": Waiting.PAUSE, "queued_by": tx.host}
+        )
     # A retry is always queued: this host may lack its definition, and its journal is not copied
     # yet.
     elif not (admitted := draft.retry_of is None and tx.lanes.admits(draft)):

@@ -83,6 +83,7 @@ class BodyRunner:
             actor.decline(str(error))
             return None
         plan = Plan.of(next((entry for entry in past if entry.key == PLAN), None))
+        emitter = None
         with span:
             while True:
                 if plan.failures != task.failures:
@@ -108,6 +109,8 @@ class BodyRunner:
                     self.environment,
                     self.config.tracer,
                     self.new_id,
+                    self.config.rates,
+                    emitter,
                 )
                 for given in (*args, *kwargs.values()):
                     run.note_sets(given)
@@ -131,6 +134,8 @@ class BodyRunner:
                 # This attempt only replayed the last one, so it begins again without that failure.
                 plan = attrs.evolve(_with_redone(replay, futile), failures=AGAIN)
                 past = (await journal.load()).entries
+                if (emitter := run.emitter) is not None:
+                    await emitter.begin_again()
                 args, kwargs = definition.signature.decode(arguments)
 
     async def _branches(self, actor: TaskActor, definition: Definition[Any, ..., Any]) -> Branches:

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 import trio
 
 from creche.actors.asyncio_bridge.either_loop import either_loop
-from creche.model import validation
+from creche.model import amounts, validation
 from creche.model.errors import InvalidInput
-from creche.model.journal import CHILD, SIGNAL, SLEEP, STEP, TAKE
+from creche.model.journal import CHARGE, CHILD, SIGNAL, SLEEP, STEP, TAKE
 from creche.model.settings import Retry
 from creche.model.values.codec import codec_for
 from creche.model.values.signature import result_codec
-from creche.supervisors.body import children, steps, waits
+from creche.storage import artifacts
+from creche.supervisors.body import charges, children, steps, waits
+from creche.supervisors.body.emitter import Emitter
 from creche.supervisors.body.run import Run
 from creche.supervisors.body.runtime_support import Supervision
 from creche.supervisors.definitions import Call
@@ -48,6 +51,10 @@ class StepOptions(TypedDict, total=False):
     thread: bool
     #: Never run it again once it may have had its effect. It raises `StepInterrupted` instead.
     once: bool
+    #: The name of one of the host's rates. Each try waits for its turn in it.
+    rate: str | None
+    #: Amounts to set aside before each try, so that steps at once cannot overspend a budget.
+    reserve: Mapping[str, amounts.Number] | None
 
 
 class Context(Generic[Deps_co]):
@@ -100,6 +107,13 @@ class Context(Generic[Deps_co]):
         self._run.actor.cleans_up |= suspending
         return suspending
 
+    @property
+    def artifacts(self) -> Path:
+        """A private directory. Resumes and retries share it, and it goes with the task."""
+        run = self._local("artifacts")
+        with run.registry.ledger.explained():
+            return artifacts.make(run.registry.ledger, run.actor.record)
+
     def begin_library_run(self) -> Callable[[], AbstractContextManager[None]]:
         """For a library whose own asyncio tasks would keep a parked task from being unloaded.
 
@@ -127,6 +141,30 @@ class Context(Generic[Deps_co]):
         replayed = run.replay.repeats and run.actor.slot.path is None
         await trio.lowlevel.checkpoint_if_cancelled()
         await run.replay.journal.progress(said, replayed=replayed)
+
+    @either_loop
+    async def emit(self, value: object) -> None:
+        """Add a value to the task's stream. It is durable by the time that its step or task is.
+
+        A replay emits nothing twice. This waits only if the disk has fallen far behind.
+        """
+        run = self._local("emit")
+        if run.emitter is None:
+            run.emitter = Emitter(run.registry, run.actor)
+        await run.emitter.emit(value, run.innermost_try())
+
+    @either_loop
+    async def charge(self, /, **spent: amounts.Number) -> None:
+        """Count what was spent, in any units, against this task and all its ancestors.
+
+        It returns once that is durable, and is not cancelled: the money is gone either way. A
+        replay charges nothing again, but a step that runs twice is charged twice.
+        """
+        run, checked = self._local("charge"), amounts.checked(spent, "the charge")
+        if (inside := run.innermost_try()) is not None:
+            await charges.in_step(inside, checked)
+        else:
+            await self._observe(charges.in_body(run, checked), CHARGE, "", checked)
 
     @overload
     async def step(
@@ -173,6 +211,8 @@ class Context(Generic[Deps_co]):
             timeout=validation.time_limit(options.get("timeout"), "timeout"),
             thread=options.get("thread", False),
             once=options.get("once", False),
+            rate=self._rate(options.get("rate")),
+            reserve=self._reserve(options.get("reserve")),
         )
         return await self._observe(step.perform(), STEP, name, fn, args)
 
@@ -258,6 +298,23 @@ class Context(Generic[Deps_co]):
         run, name = self._local("take_signals"), validation.name(name, "a signal's name")
         return await self._observe(waits.take_signals(run, name, codec_for(type)), TAKE, name)
 
+    def _rate(self, given: object) -> str | None:
+        if given is None:
+            return None
+        known, name = self._local("step(rate=)").rates, validation.name(given, "rate")
+        if name not in known:
+            raise InvalidInput(
+                f"this host has no rate {name!r}{', only ' if known else ''}{', '.join(known)}; "
+                f"pass rates={{{name!r}: Rate(count, per=seconds)}} to open_host"
+            )
+        return name
+
+    def _reserve(self, given: object) -> amounts.Amounts:
+        if given is None:
+            return {}
+        self._local("step(reserve=)")
+        return amounts.minus(amounts.checked(given, "the reservation"), {})
+
     def _observe(self, call: Awaitable[T], kind: str, name: str, *inputs: object) -> Awaitable[T]:
         return self._run.environment.observe(call, kind, name, *inputs)
 
@@ -284,7 +341,7 @@ def current_context() -> Context[Any] | None:
 
 def supervision_of(ctx: Context[Any]) -> Supervision:
     """What `run_command` and `prompt_agent` need from the task that they run in."""
-    return Supervision(ctx._run.registry, ctx._run.actor, ctx._run.new_id)
+    return Supervision(ctx._run)
 
 
 def _check(options: StepOptions, fn: Callable[..., Any]) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -13,8 +14,13 @@ from creche.actors.environment import Environment
 from creche.actors.registry import Registry
 from creche.actors.task import TaskActor
 from creche.actors.timers.wall_clock import Clock
+from creche.model.admission import Rate
+from creche.model.amounts import Amounts
+from creche.model.journal import Key
 from creche.model.plugins import Tracer
 from creche.model.values.digest import members_of_sets
+from creche.storage.db.transaction import Transaction
+from creche.supervisors.body.emitter import Emitter
 from creche.supervisors.body.replay import Replay
 
 T = TypeVar("T")
@@ -43,6 +49,11 @@ class Run:
     environment: Environment
     tracer: Tracer
     new_id: Callable[[], str]
+    rates: Mapping[str, Rate]
+    #: Made at the first ``emit``.
+    emitter: Emitter | None
+    #: The commands and agents that it has begun outside any step.
+    bare_work: int = 0
     #: The members of the sets that its arguments, steps and signals have given it.
     unordered: set[object] = attrs.field(factory=set)
     #: One for each thread that its step has left running, set when it returns.
@@ -56,6 +67,59 @@ class Run:
         """For a call that has nothing left to do."""
         await self.actor.slot.attend(trio.lowlevel.checkpoint)
 
+    async def commit(self, operation: Callable[[Transaction, bool], T]) -> T:
+        """Commit, waiting out storage errors. ``operation`` is told if it has been tried before.
 
+        A commit that is reported to have failed may have been written all the same.
+        """
+        tries = itertools.count()
+
+        def commit() -> Awaitable[T]:
+            again = next(tries) > 0
+            return self.registry.commit(lambda tx: operation(tx, again))
+
+        return await self.actor.slot.attend(commit)
+
+    def innermost_try(self) -> Try | None:
+        """The step or command that the running code is in."""
+        found = current_try.get()
+        return found if found is not None and found.run is self else None
+
+
+@attrs.define(eq=False)
+class Try:
+    """One try of a step; or a command or an agent's turn that is in no step."""
+
+    run: Run
+    key: Key
+    outer: Try | None
+    rate: str | None = None
+    reserve: Amounts = attrs.field(factory=dict)
+    #: The id of the request that admitted it, if it had to ask.
+    admission: str | None = None
+    #: By when its rate counts it as having started.
+    start_by: int | None = None
+    has_emitted: bool = False
+    #: The scope of its ``timeout``; and while steps inside it are paused, how many, and its time.
+    limit: trio.CancelScope | None = None
+    pauses: int = 0
+    time_left: float = 0
+
+    @property
+    def reservation(self) -> str | None:
+        return self.admission if self.reserve else None
+
+    def outers(self) -> Iterator[Try]:
+        outer = self.outer
+        while outer is not None:
+            yield outer
+            outer = outer.outer
+
+    def reservations(self) -> tuple[str, ...]:
+        """Its own, and those of the steps around it."""
+        return tuple(each.reservation for each in (self, *self.outers()) if each.reservation)
+
+
+current_try: ContextVar[Try | None] = ContextVar("creche_step", default=None)
 #: How `TaskHandle.wait`, which is given no context, knows that its caller is a body.
 current_run: ContextVar[Run | None] = ContextVar("creche_run", default=None)

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+import contextlib
+from collections.abc import AsyncIterator
 
-from creche.actors.registry import Registry
-from creche.actors.task import TaskActor
+import trio
+
 from creche.model import validation
+from creche.model.journal import Key
 from creche.model.processes import ProcessTree
 from creche.model.transitions import Note
 from creche.storage import process_trees
+from creche.supervisors.body import admission
+from creche.supervisors.body.run import Run, Try, current_try
 
 
 class Supervision:
-    def __init__(self, registry: Registry, actor: TaskActor, new_id: Callable[[], str]) -> None:
-        self._registry = registry
-        self._new_id = new_id
-        self._actor = actor
-        self._task_id = actor.record.task_id
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._registry = run.registry
+        self._actor = run.actor
+        self._task_id = run.actor.record.task_id
 
     def new_marker(self) -> str:
-        return self._new_id()
+        return self._run.new_id()
 
     async def track(self, tree: ProcessTree) -> None:
         """Commit a process tree, so that the next host can find it after a crash."""
@@ -35,9 +38,29 @@ class Supervision:
             lambda tx: process_trees.untrack(tx, self._task_id, tree, stopped=stopped)
         )
 
-    def working(self) -> AbstractAsyncContextManager[None]:
-        """Hold the task's lane slot, except during a wait that is begun inside."""
-        return self._actor.slot.working()
+    @contextlib.asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        """Hold the task's lane slot, except during a wait that is begun inside.
+
+        Outside any step it is admitted as a step is, and has a place of its own in the stream.
+        """
+        run, slot = self._run, self._actor.slot
+        if (this := run.innermost_try()) is not None:
+            work = await slot.begin_work()
+        else:
+            this = Try(run, Key("process", "(process)", run.bare_work), None)
+            run.bare_work += 1
+            work = await admission.begin(this, None)
+            while admission.is_overtaken(this):
+                slot.end_work(work)
+                work = await admission.begin(this, None)
+        token = current_try.set(this)
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            yield
+        finally:
+            current_try.reset(token)
+            slot.end_work(work)
 
     def kill_at(self) -> float:
         """When to send KILL, on trio's clock, if TERM is sent now."""

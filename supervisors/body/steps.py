@@ -9,7 +9,6 @@ import json
 import types
 import uuid
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -17,30 +16,30 @@ import trio
 
 from creche.actors.asyncio_bridge.either_loop import call_user
 from creche.actors.run.conclusion import pause_after
+from creche.actors.run.slots import Work
 from creche.model import outcomes, redo
+from creche.model.amounts import Amounts
 from creche.model.enums import StepStatus, Waiting
 from creche.model.errors import InvalidInput, StepInterrupted
-from creche.model.journal import STEP, Entry, Key
+from creche.model.journal import STEP, Entry
 from creche.model.settings import Retry
 from creche.model.validation import millis
 from creche.model.values import digest as digests
 from creche.model.values.codec import Codec
+from creche.supervisors.body import admission
 from creche.supervisors.body.replay import BodyCall
-from creche.supervisors.body.run import Run
+from creche.supervisors.body.run import Run, Try, current_try
 from creche.supervisors.body.waits import sleep_until
-
-#: The step that the running code is in.
-_current: ContextVar[tuple[Run, Key] | None] = ContextVar("creche_step", default=None)
 
 
 def idempotency_key(run: Run) -> str:
-    inside = _current.get()
-    if inside is None or inside[0] is not run:
+    inside = run.innermost_try()
+    if inside is None or inside.key.kind != STEP:
         raise InvalidInput(
             "ctx.idempotency_key belongs to a step; read it inside the step's function"
         )
     origin = run.replay.plan.origin or run.task.task_id
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, json.dumps([origin, *inside[1]])))
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, json.dumps([origin, *inside.key])))
 
 
 @attrs.define(eq=False)
@@ -54,6 +53,8 @@ class Step:
     timeout: float | None
     thread: bool
     once: bool
+    rate: str | None
+    reserve: Amounts
     #: The present try may have had its effect, whatever it raises.
     _in_doubt: bool = attrs.field(default=False, init=False)
 
@@ -101,40 +102,62 @@ class Step:
         if entry.status is StepStatus.RETRYING:
             await sleep_until(run, Waiting.BACKOFF, self.name, entry)
         await trio.lowlevel.checkpoint_if_cancelled()
-        async with run.actor.slot.working(entry.key.prefix):
-            call.entry = entry._replace(
-                status=StepStatus.RUNNING,
-                value=None,
-                # A try that a crash cut off is not counted.
-                tries=max(1, entry.tries + (entry.status is StepStatus.RETRYING)),
-                started_at=entry.started_at or run.clock.now(),
-            )
-            if announce:
-                await self._announce(call, entry)
-            token = _current.set((run, entry.key))
+        this = Try(run, entry.key, run.innermost_try(), self.rate, self.reserve)
+        work = await self._begin(call, this, announce=announce)
+        try:
+            token = current_try.set(this)
             try:
                 with run.tracer.step(run.actor.record.public(), self.name):
-                    value = await (self._call() if self.timeout is None else self._call_in_time())
+                    admission.started(this)
+                    value = await (
+                        self._call() if self.timeout is None else self._call_in_time(this)
+                    )
                     self._in_doubt = self.once
                     # The first run gets just what a replay would.
                     stored, value = self.codec.round_trip(value, subject)
+            except BaseException as error:
+                admission.settle(this, error)
+                raise
             finally:
-                _current.reset(token)
+                current_try.reset(token)
+            admission.settle(this)
             await run.replay.finish(call, StepStatus.SUCCEEDED, stored)
+        finally:
+            run.actor.slot.end_work(work)
         return value
 
-    async def _announce(self, call: BodyCall, before: Entry) -> None:
-        """Record that the step is about to run; and if it is cancelled, that it did not."""
-        with trio.CancelScope(shield=True):
-            await self.run.replay.journal.write(call.entry)
-        try:
-            await trio.lowlevel.checkpoint_if_cancelled()
-        except trio.Cancelled:
-            call.entry = before
-            if self.once and not self.run.actor.ended:
-                with trio.CancelScope(shield=True):
-                    await self.run.replay.journal.write(before)
-            raise
+    async def _begin(self, call: BodyCall, this: Try, *, announce: bool) -> Work:
+        """Wait until the step may start. If it is announced and then may not, take that back."""
+        run, before = self.run, call.entry
+        while True:
+            work = await admission.begin(this, before.key.prefix)
+            call.entry = before._replace(
+                status=StepStatus.RUNNING,
+                value=None,
+                # A try that a crash cut off is not counted.
+                tries=max(1, before.tries + (before.status is StepStatus.RETRYING)),
+                started_at=before.started_at or run.clock.now(),
+            )
+            if not (announce or this.admission):
+                return work  # it has waited for no commit, so nothing can have changed
+            starts = False
+            try:
+                if announce:
+                    with trio.CancelScope(shield=True):
+                        await run.replay.journal.write(call.entry)
+                await trio.lowlevel.checkpoint_if_cancelled()
+                if starts := not admission.is_overtaken(this):
+                    return work
+            finally:
+                if not starts:
+                    call.entry = before
+                    admission.settle(this)
+                    try:
+                        if self.once and not run.actor.ended:
+                            with trio.CancelScope(shield=True):
+                                await run.replay.journal.write(before)
+                    finally:
+                        run.actor.slot.end_work(work)
 
     async def _call(self) -> Any:
         if not self.thread:
@@ -142,10 +165,10 @@ class Step:
         value = await trio.to_thread.run_sync(self.fn, *self.args)
         return await call_user(lambda: value) if inspect.isawaitable(value) else value
 
-    async def _call_in_time(self) -> Any:
+    async def _call_in_time(self, this: Try) -> Any:
         assert self.timeout is not None
         # A thread cannot be stopped. A cancel waits for it, but the time limit leaves it running.
-        with trio.move_on_after(self.timeout, shield=self.thread):
+        with trio.move_on_after(self.timeout, shield=self.thread) as this.limit:
             return await (self._call_and_leave() if self.thread else self._call())
         self._in_doubt = self.once
         raise TimeoutError(f"the step {self.name!r} timed out after {self.timeout:g} s")

@@ -108,6 +108,19 @@ async def parked(
         await run.actor.slot.park(Waiter(wait, ready, tasks, rows), until)
 
 
+async def following(task: TaskRow, changed: trio.Event) -> None:
+    """Wait for more of a task's stream. A body gives up its slot, unless that task has one."""
+    if (run := _run()) is None or (task.holder is not None and task.waiting_on is None):
+        await changed.wait()
+        return
+    # As a piece of work it is never unloaded, which would hold back the chunks until the end.
+    work, ids = await run.actor.slot.begin_work(), (task.task_id,)
+    try:
+        await parked(task.short_id, ids, ids, changed.is_set, changed.wait)
+    finally:
+        run.actor.slot.end_work(work)
+
+
 async def briefly(call: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
     run = _run()
     return await (call(*args) if run is None else run.actor.slot.attend(call, *args))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import math
 import os
 import weakref
@@ -13,6 +14,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, 
 import trio
 
 from creche.model import validation
+from creche.model.chunks import Chunk
 from creche.model.enums import Scope
 from creche.model.errors import HostClosed
 from creche.model.notices import Notice
@@ -20,6 +22,7 @@ from creche.model.plugins import Tracer
 from creche.model.reports.waits import WaitReport
 from creche.model.task import Origin, Owner, TaskEvent, TaskRecord, TaskRow
 from creche.supervisors import spawn
+from creche.supervisors.chunk_stream import ChunkStream, cursor_of
 from creche.supervisors.clients.asynchronous import AsyncClient
 from creche.supervisors.clients.connections import PerProcess
 from creche.supervisors.clients.supervision_tree import configuration
@@ -102,6 +105,13 @@ class SyncHandle(Generic[Result_co]):
         """Cancel the task and its descendants, and give its record once it has ended."""
         return self._call(lambda handle: handle.cancel(reason=reason))
 
+    def stream(self, *, after: int | None = None, timeout: float | None = None) -> Iterator[Chunk]:
+        """The task's chunks, until it ends.
+
+        If none comes for ``timeout`` seconds it raises `TimeoutError`, and can be asked again.
+        """
+        return _Chunks(self, cursor_of(after), _seconds(timeout))
+
     def __repr__(self) -> str:
         return f"<SyncHandle {self.id}>"
 
@@ -128,6 +138,34 @@ class SyncHandle(Generic[Result_co]):
             return await fn(handle)
 
         return self._call(call)
+
+
+class _Chunks:
+    """Iterates over a task's stream. It crosses to the client's thread once for each page."""
+
+    def __init__(self, handle: SyncHandle[Any], after: int, limit: float) -> None:
+        self._handle = handle
+        self._after = after
+        self._limit = limit
+        self._ahead: collections.deque[Chunk] = collections.deque()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Chunk:
+        if not self._ahead:
+            self._ahead.extend(self._handle._call(self._page))
+        if not self._ahead:
+            raise StopIteration
+        self._after = self._ahead[0].cursor
+        return self._ahead.popleft()
+
+    async def _page(self, handle: TaskHandle[Any]) -> list[Chunk]:
+        parts = handle._handles
+        with trio.move_on_after(max(self._limit, _FIRST_READ)):
+            stream = ChunkStream(parts.registry, parts.bridges, handle._watch, self._after)
+            return await stream.page()
+        raise TimeoutError(f"nothing came in {self._limit:g} seconds")
 
 
 class _Feed(Generic[T]):
@@ -185,6 +223,13 @@ class _SyncView:
     undelivered = _blocking(View.undelivered)
     redeliver = _blocking(View.redeliver)
     dismiss = _blocking(View.dismiss)
+    usage = _blocking(View.usage)
+    budget = _blocking(View.budget)
+    set_budget = _blocking(View.set_budget)
+    pause = _blocking(View.pause)
+    unpause = _blocking(View.unpause)
+    chunks = _blocking(View.chunks)
+    artifacts = _blocking(View.artifacts)
 
     @overload
     def waits(self, tasks: str | TaskRecord, /) -> WaitReport: ...  # type: ignore[overload-overlap]
@@ -273,6 +318,7 @@ class SyncSession(_SyncView):
     jobs = _blocking(Session.jobs)
     board = _blocking(Session.board)
     reset = _blocking(Session.reset)
+    purge = _blocking(Session.purge)
 
     def __repr__(self) -> str:
         return f"<SyncSession {self.key!r} ({self._owner.scope})>"
@@ -318,6 +364,7 @@ class Client(_SyncView):
     summary = _blocking(Host.summary)
     hosts = _blocking(Host.hosts)
     lanes = _blocking(Host.lanes)
+    rates = _blocking(Host.rates)
     throughput = _blocking(Host.throughput)
 
     @property

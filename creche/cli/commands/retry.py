@@ -186,7 +186,7 @@ def _step_named(db: Source, task: TaskRow, typed: str) -> str | int:
     digits = name.removeprefix("#")
     if not (digits.isascii() and digits.isdigit()):
         return name
-    position, names = int(digits), [step.name for step in journal_entries.steps(db, task.task_id)]
+    position, names = int(digits), [step.name for step in journal_entries.steps(db, task)]
     if name not in names:
         return position
     if position < len(names) and names.index(name) != position:

@@ -47,7 +47,7 @@ def show(token: str, /, *, json: bool = False, cli: Cli) -> None:
             task,
             cli.waits(db, [task.task_id])[task.task_id],
             steps.arguments_of(db, task),
-            journal_entries.steps(db, task.task_id),
+            journal_entries.steps(db, task),
             queries.history(db, task.task_id),
         )
 

@@ -32,7 +32,7 @@ def steps(token: str, /, *, json: bool = False, cli: Cli) -> None:
 
     def query(db: Source) -> tuple[TaskRow, list[StepRecord]]:
         task = task_named(db, token)
-        return task, journal_entries.steps(db, task.task_id)
+        return task, journal_entries.steps(db, task)
 
     task, found = cli.read(query)
     if json:

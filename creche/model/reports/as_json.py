@@ -102,6 +102,7 @@ _EXTRAS = (
     "waiting_on",
     "waiting_for",
     "wake_at",
+    "paused_at",
     "cancel_requested_at",
     "cancel_reason",
     "cancel_refusal",

@@ -109,5 +109,11 @@ def _words(
             return f'sleeping ("{name}")' + (f", wakes in {left}" if left else "")
         case Waiting.SIGNAL:
             return f'waiting for signal "{name}"' + (f", times out in {left}" if left else "")
+        case Waiting.PAUSE:
+            return "paused"
+        case Waiting.BUDGET:
+            return f"waiting for room in the budget of task {name}"
+        case Waiting.RATE:
+            return f'waiting for its turn in the rate "{name}"'
         case Waiting.CHILDREN:
             return f"waiting for task {name}" if name else "waiting for its children"

@@ -1,0 +1,111 @@
+"""Before a step or a command starts: ask the ledger if it may, and park until it does."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import trio
+
+from creche.actors.run.slots import Waiter, Work
+from creche.model import outcomes
+from creche.model.enums import Waiting
+from creche.model.settings import RetryAfter
+from creche.model.validation import millis
+from creche.model.waits import Wait
+from creche.storage import accounts, admission
+from creche.storage.admission import Admitted, Request
+from creche.storage.db.transaction import Transaction
+from creche.storage.rates import Rates
+from creche.supervisors.body.run import Try
+
+
+async def begin(this: Try, path: str | None) -> Work:
+    """Begin a piece of work once it is admitted. Afterwards, call `settle` and end the work."""
+    actor = this.run.actor
+    while True:
+        work = await actor.slot.begin_work(path)
+        # Most steps need no commit: the task's own record shows that nothing can hold them.
+        if not (this.rate or this.reserve or actor.record.budgeted or actor.record.paused):
+            return work
+        request_id = this.run.new_id()
+        with actor.slot.expecting(request_id) as over:
+            try:
+                answer = await _ask(this, request_id)
+            except BaseException:
+                actor.slot.end_work(work)
+                raise
+            if isinstance(answer, Admitted):
+                this.admission, this.start_by = request_id, answer.start_by
+                return work
+            actor.slot.end_work(work)
+            with _time_limits_stopped(this) if answer.on is Waiting.PAUSE else _NOTHING:
+                await actor.slot.park(Waiter(answer, over.is_set), over.wait)
+
+
+def is_overtaken(this: Try) -> bool:
+    """Whether a pause has come since it was admitted, while it waited for a commit."""
+    actor = this.run.actor
+    return actor.record.paused and actor.stopping is None
+
+
+def started(this: Try) -> None:
+    """Its function is about to be called. If that is late, its rate must count from now."""
+    rate, start_id, was = this.rate, this.admission, this.start_by
+    if rate and start_id and was is not None and (now := this.run.clock.now()) >= was:
+        this.run.registry.post_ahead(
+            lambda tx: tx.shared(Rates).redate(rate, start_id, was, now + 1)
+        )
+
+
+def settle(this: Try, error: BaseException | None = None) -> None:
+    """Its function has returned or raised ``error``. This commits no later than its outcome."""
+    run, rate, reservation = this.run, this.rate, this.reservation
+    this.admission = None
+    if rate is not None and error and isinstance(cause := outcomes.first_cause(error), RetryAfter):
+        until = run.clock.now() + millis(cause.seconds)
+        run.registry.post_ahead(lambda tx: tx.shared(Rates).hold(rate, until))
+    if reservation is not None:
+        task_id = run.task.task_id
+
+        def release(tx: Transaction) -> None:
+            if task := tx.task(task_id):
+                accounts.release(tx, task, reservation)
+
+        run.registry.post_ahead(release)
+
+
+async def _ask(this: Try, request_id: str) -> Admitted | Wait:
+    run = this.run
+    cleanup = run.actor.stopping is not None
+    request = Request(request_id, this.rate, this.reserve, this.reservations(), cleanup)
+
+    def admit(tx: Transaction, again: bool) -> Admitted | Wait:
+        return admission.admit(tx, tx.held(run.task.task_id), request, again=again)
+
+    await trio.lowlevel.checkpoint_if_cancelled()
+    # It must hear the answer, or a reservation or a wait would be left with no owner.
+    with trio.CancelScope(shield=True):
+        answer = await run.commit(admit)
+    return answer
+
+
+_NOTHING = contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _time_limits_stopped(this: Try) -> Iterator[None]:
+    """A step's ``timeout`` does not run while a step inside it is paused."""
+    around = [(outer, outer.limit) for outer in this.outers() if outer.limit is not None]
+    for outer, limit in around:
+        outer.pauses += 1
+        if outer.pauses == 1:
+            outer.time_left, limit.deadline = limit.deadline - trio.current_time(), math.inf
+    try:
+        yield
+    finally:
+        for outer, limit in around:
+            outer.pauses -= 1
+            if not outer.pauses:
+                limit.deadline = trio.current_time() + outer.time_left
