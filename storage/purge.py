@@ -8,7 +8,7 @@ stays until that is done, so after a crash the next sweep does it.
 from __future__ import annotations
 
 from creche.model.enums import Scope
-from creche.model.task import Owner, TaskRow
+from creche.model.task import Origin, Owner, TaskRow
 from creche.storage import accounts, notices, rates
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import JOBS, Transaction
@@ -34,6 +34,8 @@ def delete_some(tx: Transaction, owner: Owner) -> bool | None:
     ids = f"SELECT task_id FROM tasks {_OWNED} ORDER BY created_at DESC LIMIT {_PER_COMMIT}"
     some = tx.tasks(f"WHERE task_id IN ({ids})", owner)
     retention.remove(tx, some)
+    for origin in {task.requester_origin for task in some if task.requester_origin}:
+        _forget_recipient(tx, origin)
     rates.forget_tasks(tx, [task.task_id for task in some])
     if len(some) == _PER_COMMIT:
         return True
@@ -42,6 +44,13 @@ def delete_some(tx: Transaction, owner: Owner) -> bool | None:
     if owner.scope is Scope.SESSION:
         tx.write("DELETE FROM flows WHERE owner_key = ?", (owner.key,))
     return False
+
+
+def _forget_recipient(tx: Transaction, origin: Origin) -> None:
+    """Its row may quote a channel's errors. One that other notices wait for keeps its pause."""
+    its, whose = "channel = ?1 AND recipient = ?2", (origin.channel, notices.recipient_of(origin))
+    waiting = f"SELECT 1 FROM notices WHERE {its}"
+    tx.write(f"DELETE FROM recipients WHERE {its} AND NOT EXISTS ({waiting})", whose)
 
 
 def rewrite_due(db: Source) -> int | None:

@@ -29,7 +29,6 @@ from creche.model.values import codec
 from creche.model.waits import Question
 from creche.storage import flows, journal_entries, notices, signals, undelivered, wait_reports
 from creche.storage.db.ledger import Source
-from creche.storage.db.transaction import Transaction
 from creche.storage.tasks import pages, payloads, queries
 from creche.storage.tasks.list_filters import Filter, words_of
 from creche.storage.tasks.retry import go_on
@@ -348,7 +347,9 @@ class View(Controls, Generic[Deps_co]):
     async def set_notify(self, token: str, policy: NotifyPolicy | str) -> TaskRecord:
         """Change what a task announces from now on."""
         chosen = NotifyPolicy(policy)
-        return await self._change(token, lambda tx, task: notices.set_policy(tx, task, chosen))
+        return (
+            await self._change(token, lambda tx, task: notices.set_policy(tx, task, chosen))
+        ).public()
 
     async def flow(self, token: str) -> FlowHandle[Deps_co]:
         """A flow by its id, its short id, or its owner's key. Raises `NotFound` on a miss."""
@@ -414,7 +415,7 @@ class View(Controls, Generic[Deps_co]):
             NotFound: There is no such task.
             Conflict: It is active, was silent, or has nobody to tell.
         """
-        return await self._change(token, undelivered.redeliver)
+        return (await self._change(token, undelivered.redeliver)).public()
 
     async def dismiss(self, token: str) -> TaskRecord:
         """Drop an ended task's undelivered notices, and cancel a send that is under way.
@@ -423,15 +424,7 @@ class View(Controls, Generic[Deps_co]):
             NotFound: There is no such task.
             Conflict: It has no final notice, or that was delivered.
         """
-        return await self._change(token, undelivered.dismiss)
-
-    async def _change(
-        self, token: str, change: Callable[[Transaction, TaskRow], TaskRow]
-    ) -> TaskRecord:
-        token = validation.name(token, "token")
-        return await self._registry.commit(
-            lambda tx: change(tx, queries.require(tx, token, self._owner)).public()
-        )
+        return (await self._change(token, undelivered.dismiss)).public()
 
     def _flow_handle(self, flow: FlowRecord) -> FlowHandle[Deps_co]:
         parts = self._parts

@@ -88,7 +88,7 @@ async def _ask(this: Try, request_id: str) -> Admitted | Wait:
     # It must hear the answer, or a reservation or a wait would be left with no owner.
     with trio.CancelScope(shield=True):
         answer = await run.commit(admit)
-    return answer
+    return answer  # noqa: RET504 - mypy takes a cancel scope to swallow errors
 
 
 _NOTHING = contextlib.nullcontext()

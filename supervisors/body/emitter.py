@@ -6,6 +6,7 @@ the task which emitted them is.
 
 from __future__ import annotations
 
+import collections
 import functools
 from typing import Any, Protocol
 
@@ -40,9 +41,7 @@ class Emitter:
         self._batches: list[Batch] = []
         self._waiting = 0
         # A task's first run has no need to read what came before.
-        self._before = (
-            Emitted(set(), collections.Counter()) if actor.claim.claims == 1 else None
-        )
+        self._before = Emitted(set(), collections.Counter()) if actor.claim.claims == 1 else None
 
     async def begin_again(self) -> None:
         """The body is about to be replayed within this run."""
