@@ -74,8 +74,8 @@ def admit(tx: Transaction, task: TaskRow, request: Request, *, again: bool) -> A
         waits.open_wait(tx, task, wait := Wait(id=request.id, on=held.on))
         return wait
     wait = Wait(id=request.id, on=held.on, name=rate)
-    place = waits.Place(rates.next_turn(rate, task), session=accounts.of_session(task.owner))
-    waits.open_wait(tx, task, wait, rate, place=place)
+    turn = waits.Turn(rates.next_turn(rate, task), session=accounts.of_session(task.owner))
+    waits.open_wait(tx, task, wait, rate, turn=turn)
     tx.review(Waiting.RATE, rate)
     return wait
 
@@ -85,8 +85,8 @@ def _wait_for_budget(
 ) -> Wait:
     capped = families.latest_try(tx, account.account_id) or task
     wait = Wait(id=wait_id, on=Waiting.BUDGET, name=capped.short_id)
-    place = waits.Place(_ENCLOSED if need.enclosing else _PLAIN, need=json.dumps(need))
-    waits.open_wait(tx, task, wait, account.account_id, place=place)
+    turn = waits.Turn(_ENCLOSED if need.enclosing else _PLAIN, need=json.dumps(need))
+    waits.open_wait(tx, task, wait, account.account_id, turn=turn)
     if is_used_up(account, need):
         _tell(tx, account)
     return wait

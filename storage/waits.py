@@ -41,10 +41,10 @@ _OPEN = """
 """
 
 
-class Place(NamedTuple):
+class Turn(NamedTuple):
     """Where a step stands among those that wait for one budget or rate."""
 
-    turn: int | None = None
+    number: int | None = None
     #: For a rate, whose step it is.
     session: str | None = None
     #: For a budget, its `Need` as JSON.
@@ -58,11 +58,11 @@ def open_wait(
     address: str | None = None,
     schema: str | None = None,
     *,
-    place: Place = Place(),  # noqa: B008 - a tuple
+    turn: Turn = Turn(),  # noqa: B008 - a tuple
 ) -> TaskRow:
     """``address`` is what ends it: a signal, a task, `children_of` one, an account or a rate."""
     about = (wait.id, task.task_id, wait.on, wait.name, address)
-    tx.append(_OPEN, (*about, tx.now, wait.deadline, wait.prompt, schema, *place))
+    tx.append(_OPEN, (*about, tx.now, wait.deadline, wait.prompt, schema, *turn))
     if wait.on is Waiting.CHILDREN:
         tx.defer(end_joins, end_joins)  # another process may have ended the task just now
     return task if task.has_waits else tx.adjust(task, has_waits=True)
