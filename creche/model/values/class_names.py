@@ -49,8 +49,8 @@ def by_name(classes: Iterable[type]) -> dict[str, type]:
 def _rebuildable(cls: Any) -> bool:
     # isinstance would ask a lazy proxy for its __class__, which runs its code.
     return issubclass(type(cls), type) and bool(
-        is_record(cls)
-        or is_model(cls)
+        is_model(cls)
+        or is_record(cls)
         or issubclass(cls, Enum)
         or is_namedtuple(cls)
         or own_form(cls)

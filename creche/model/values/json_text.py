@@ -115,6 +115,11 @@ _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _decode_top = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
 
 
+def key_text(key: Any) -> str:
+    """A key as a JSON object holds it."""
+    return str(key) if type(key) is str or type(key) is int else to_json(key)
+
+
 def check_size(text: str, subject: str) -> None:
     """Refuse JSON text that takes more than ``MAX_BYTES`` as UTF-8."""
     if len(text) > MAX_BYTES // 4 and (

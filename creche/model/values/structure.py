@@ -9,6 +9,7 @@ that kind of JSON, and that ``Literal`` field if they have one, and tries the na
 from __future__ import annotations
 
 import inspect
+import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -30,11 +31,11 @@ from creche.model.values.json_text import (
     Refusal,
     built,
     json_kind,
+    key_text,
     mismatch,
     name_of,
     parse,
     refused,
-    to_json,
 )
 from creche.model.values.scalars import text_form
 from creche.model.values.tags import FACTORIES
@@ -160,7 +161,7 @@ class Reader:
                     raise mismatch(member.annotation, data)
                 data = fields_of(data)  # Its tag checked nothing.
             try:
-                if len(data) == len(names) and names.issuperset(data):
+                if data.keys() == names:
                     record = from_all_fields(data, cls)
                 else:
                     record = from_some_fields(data)
@@ -181,16 +182,17 @@ class Reader:
         def read(data: Any) -> Any:
             if type(data) is not dict:
                 raise mismatch(member.annotation, data)
-            _check_fields(member, data)
+            if data.keys() != hooks.keys():
+                _check_fields(member, data)
             return {name: hooks[name](item, None) for name, item in data.items()}
 
         return read
 
-    def _items(self, place: Place) -> Callable[[Any, Iterable[Any]], Any]:
-        """Reads some items, given their keys for the path of an error."""
+    def _items(self, place: Place) -> Callable[..., Any]:
+        """Reads some items. The path of an error has the item's key, or else its index."""
         exact, hook = as_is(place), self._place(place)
 
-        def read(items: Any, keys: Iterable[Any]) -> Any:
+        def read(items: Any, keys: Iterable[Any] = ()) -> Any:
             if exact and exact.issuperset(map(type, items)):
                 return list(items)
             values: list[Any] = []
@@ -198,7 +200,7 @@ class Reader:
                 for item in items:
                     values.append(hook(item))
             except Refusal as refusal:
-                raise refusal.under(list(keys)[len(values)]) from None
+                raise refusal.under(list(keys)[len(values)] if keys else len(values)) from None
             return values
 
         return read
@@ -208,13 +210,16 @@ class Reader:
         make = (lambda values: cls(*values)) if is_namedtuple(cls) else cls
         sized = member.form is Form.TUPLE
         hooks = [self._part(index, place) for index, place in member.parts.items() if sized]
+        exact = [as_is(place) for place in member.parts.values()]
         items = None if sized else self._items(member.parts[0])
 
         def read(data: Any) -> Any:
             if type(data) not in (list, cls):
                 raise mismatch(annotation, data)
             if items:
-                values = items(data, range(len(data)))
+                values = items(data)
+            elif len(data) == len(exact) and all(map(operator.contains, exact, map(type, data))):
+                values = data
             elif len(member.required) <= len(data) <= len(hooks):
                 values = [hook(item, None) for hook, item in zip(hooks, data, strict=False)]
             else:
@@ -228,23 +233,26 @@ class Reader:
     def _mapping(self, member: Member) -> Hook:
         cls, keys, values = MAPPINGS[member.cls], member.parts[0], member.parts[1]
         key_type = name_of(keys.annotation)
-        if kinds_of(keys.members) <= {"array", "object"}:
+        if (kinds := kinds_of(keys.members)) <= {"array", "object"}:
             raise InvalidInput(f"{key_type} cannot be stored as the key of a JSON object")
         exact_keys, key_hook, items = as_is(keys), self._place(keys), self._items(values)
+        takes_text = "string" in kinds
         anything = cls is dict and all(m.form is Form.ANY for m in values.members)
         factory = values.members[0].cls if values.members[0].cls in FACTORIES.values() else None
 
         def read_key(key: Any) -> Any:
-            try:
-                return key_hook(key)
-            except Refusal:
+            if takes_text or type(key) is not str:
                 try:
-                    data = parse(key, "a key", max_depth=0) if type(key) is str else ""
-                    # One spelling for each key, or "1" and " 1" would overwrite each other.
-                    if type(data) is not str and to_json(data) == key:
-                        return key_hook(data)
-                except (InvalidInput, Refusal):
+                    return key_hook(key)
+                except Refusal:
                     pass
+            try:
+                data = parse(key, "a key", max_depth=0) if type(key) is str else ""
+                # One spelling for each key, or "1" and " 1" would overwrite each other.
+                if type(data) is not str and key_text(data) == key:
+                    return key_hook(data)
+            except (InvalidInput, Refusal):
+                pass
             raise Refusal(f"expected {key_type} keys, got another {name_of(type(key))}")
 
         def read(data: Any) -> Any:
@@ -406,14 +414,14 @@ def _scalar(cls: Any) -> Hook:
     form = text_form(cls)
 
     def read(data: Any) -> Any:
-        if type(data) is cls or (isinstance(data, PurePath) and isinstance(data, cls)):
-            return data
-        if type(data) is int and issubclass(cls, float):
-            return cls(data) if abs(data) <= 2**53 else data  # A larger one would be rounded.
         if type(data) is str and form:
             value = built(cls, data, form.read, data, cls)
             if not isinstance(value, Decimal) or value.is_finite():
                 return value
+        elif type(data) is cls or (isinstance(data, PurePath) and isinstance(data, cls)):
+            return data
+        elif type(data) is int and issubclass(cls, float):
+            return cls(data) if abs(data) <= 2**53 else data  # A larger one would be rounded.
         elif type(data) in SCALARS and issubclass(cls, type(data)) and cls is not bool:
             return built(cls, data, cls, data)
         raise mismatch(cls, data)

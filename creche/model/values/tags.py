@@ -19,7 +19,7 @@ from creche.model.values import pydantic_models
 from creche.model.values.annotations import init_keywords, is_namedtuple, record_fields
 from creche.model.values.class_names import find_class
 from creche.model.values.custom_types import own_form
-from creche.model.values.json_text import OWN_ERRORS, TAG, OnTag, Refusal, name_of, to_json
+from creche.model.values.json_text import OWN_ERRORS, TAG, OnTag, Refusal, key_text, name_of
 from creche.model.values.scalars import TEXT_FORMS
 
 Tag = dict[str, Any]
@@ -40,7 +40,7 @@ def strip(tag: Tag) -> Any:
     """A tag as plain JSON."""
     value = tag.get("value")
     if str(tag[TAG]) in MAPPINGS and type(value) is list:
-        plain = {key if type(key) is str else to_json(key): item for key, item in value}
+        plain = {key_text(key): item for key, item in value}
         return plain if len(plain) == len(value) else value
     return value | tag["extra"] | value if "extra" in tag else value
 

@@ -44,6 +44,7 @@ from creche.model.values.json_text import (
     Refusal,
     built,
     explained,
+    key_text,
     mismatch,
     name_of,
     parse,
@@ -58,6 +59,7 @@ _UNTYPED = Place(NoneType, ())
 # Past this size a large part that is shared is walked once, or a value that doubles at each level
 # would take seconds and gigabytes to reach the limit.
 _REMEMBER_FROM, _LARGE = allowance.LARGE, 1024
+_FIELD = len('"a":,')
 
 
 @attrs.frozen
@@ -74,6 +76,8 @@ class _Plan:
     rest: Place = _OPEN
     keys: Place = _OPEN
     layout: Any = None  # a model's
+    #: The least that each part adds to the text, beside its own length.
+    overhead: int = 2
 
 
 class Unstructurer:
@@ -122,28 +126,19 @@ class Unstructurer:
             self._seen[id(value), depth, place] = value, data, self._size - before
         return data
 
-    def _fill(self, data: Any, pairs: Iterable[tuple[Any, Any]], plan: _Plan, depth: int) -> bool:
-        """Write the items of a fresh list or dict in place. Say if all its keys are strings."""
+    def _fill(self, data: Any, pairs: Iterable[tuple[Any, Any]], plan: _Plan, depth: int) -> None:
+        """Write the items of a fresh list or dict in place."""
         if depth >= MAX_DEPTH:
             raise InvalidInput(f"{self._subject} {TOO_DEEP}, or contains itself")
-        self._size += 2 * len(data)
+        self._size += plan.overhead * len(data)
         if self._size >= _REMEMBER_FROM:
             self._check_size()
-        size, strings = 0, True
+        size = 0
         for key, item in pairs:
-            if type(key) is str:
-                size += len(key)
-            else:
-                strings = False
             # Most of the time goes here, so the common scalars take no call.
-            cls = type(item)
-            if cls is str:
+            if (cls := type(item)) is str:
                 size += len(item)
-            elif item is not None and not (
-                cls is bool
-                or (cls is int and -(2**63) < item < 2**63)
-                or (cls is float and -math.inf < item < math.inf)
-            ):
+            elif item is not None and (cls not in SCALARS or not -1e18 < item < 1e18):
                 place = plan.named.get(key, plan.rest)
                 try:
                     if (inner := place.plans.get(cls)) and self._size < _REMEMBER_FROM:
@@ -153,7 +148,6 @@ class Unstructurer:
                 except Refusal as refusal:
                     raise refusal.under(key) from None
         self._size += size
-        return strings
 
     def _tag(self, name: str, value: Any, **more: Any) -> Any:
         self.tagged = True
@@ -162,6 +156,7 @@ class Unstructurer:
     def _named_tag(self, cls: type, plan: _Plan, data: Any) -> Any:
         if plan.tag is None:
             return data
+        self._size += len(plan.tag)
         if self.classes.setdefault(plan.tag, cls) is not cls:
             self.verbatim = False  # Two classes have one name.
         self.tagged = True
@@ -219,8 +214,14 @@ class Unstructurer:
 
     def _dict(self, value: Any, plan: _Plan, depth: int) -> Any:
         data = dict(value)
-        if self._fill(data, data.items(), plan, depth) and TAG not in data:
-            return data
+        self._fill(data, data.items(), plan, depth)
+        for key in data:
+            if type(key) is not str or key == TAG:
+                return self._other_keys(data, plan, depth)
+            self._size += len(key)
+        return data
+
+    def _other_keys(self, data: dict[Any, Any], plan: _Plan, depth: int) -> Any:
         self.verbatim = False
         keys = [self._write(key, plan.keys, depth + 1) for key in data]
         if plan.keys.open or TAG in keys or dict in map(type, keys):
@@ -228,7 +229,7 @@ class Unstructurer:
         for key, written in zip(data, keys, strict=True):
             if type(written) not in SCALARS:
                 raise Refusal(f"expected keys that can be stored as text, got {name_of(type(key))}")
-        texts = [key if type(key) is str else to_json(key) for key in keys]
+        texts = list(map(key_text, keys))
         if len(set(texts)) != len(texts):
             raise Refusal("expected distinct keys, got two that are the same as JSON")
         return dict(zip(texts, data.values(), strict=True))
@@ -402,12 +403,13 @@ def _choose(place: Place, cls: Any) -> _Plan:
     if form := text_form(cls):
         return _Plan(Unstructurer._text, form.cls.__name__ if place.open else None, form.write)
     if pydantic_models.is_model(cls):
-        return _Plan(Unstructurer._model, class_name(cls), layout=pydantic_models.layout_of(cls))
+        layout = pydantic_models.layout_of(cls)
+        return _Plan(Unstructurer._model, class_name(cls), layout=layout, overhead=_FIELD)
     if is_record(cls):
         if pydantic_models.is_pydantics(cls):
-            return _Plan(Unstructurer._record, class_name(cls), field_getter(cls))
+            return _Plan(Unstructurer._record, class_name(cls), field_getter(cls), overhead=_FIELD)
         parts = _parts(place, [member for member in members(Form.RECORD) if member.cls is cls])
-        return _Plan(Unstructurer._record, tag, field_getter(cls), **parts)
+        return _Plan(Unstructurer._record, tag, field_getter(cls), overhead=_FIELD, **parts)
     if issubclass(cls, list | tuple | set | frozenset | deque):
         arrays = members(Form.ARRAY, Form.TUPLE)
         if cls is list:
