@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from typing import Protocol
 
-from creche.model.cron import CronJob
-from creche.model.enums import Runtime
+from creche.actors.environment import Environment
+from creche.model.cron import CronJob, Defaults, run_of
 from creche.model.ids import Ids
-from creche.model.task import TaskRow, draft
+from creche.model.task import TaskRow
 from creche.storage import cron
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
@@ -17,28 +15,20 @@ from creche.storage.lane_queue import Intake
 from creche.storage.lanes import Lanes
 
 
-class Defaults(Protocol):
-    """What a cron run takes from its definition when it fires, and not when it is scheduled."""
-
-    @property
-    def resume(self) -> bool: ...
-    @property
-    def timeout(self) -> float | None: ...
-    @property
-    def lane(self) -> str: ...
-
-
 class Scheduler:
     """The query and the operation for `commit_when_due`. They run on the storage threads."""
 
-    def __init__(self, definitions: Mapping[str, Defaults], lanes: Lanes, ids: Ids) -> None:
+    def __init__(
+        self, definitions: Mapping[str, Defaults], lanes: Lanes, environment: Environment
+    ) -> None:
         self._definitions = definitions
         self._lanes = lanes
         self._able = cron.Runnable(list(definitions), [*lanes.slots, *lanes.remote], lanes.serves)
-        self._ids = ids
+        self._ids = Ids(environment.random)
+        self._now = environment.now
 
     def next_due(self, db: Source) -> int | None:
-        return cron.next_due(db, self._able) if self._firing else None
+        return cron.next_due(db, self._able, self._now()) if self._firing else None
 
     def fire(self, tx: Transaction) -> None:
         if self._firing:
@@ -50,23 +40,5 @@ class Scheduler:
         return self._lanes.intake is Intake.ALL
 
     def _draft(self, job: CronJob, due: int, now: int) -> TaskRow:
-        definition = self._definitions[job.definition]
-        timeout = definition.timeout if job.timeout is None else job.timeout
-        return draft(
-            task_id=self._ids.new(now),
-            owner=job.owner,
-            runtime=Runtime.CRON,
-            notify=job.notify,
-            now=now,
-            source_id=job.job_id,
-            run_id=f"cron:{job.job_id}:{due}",
-            label=job.label or job.job_id,
-            task=job.definition,
-            definition=job.definition,
-            resume=definition.resume,
-            timeout=None if timeout == math.inf else timeout,
-            lane=job.lane or definition.lane,
-            priority=job.priority,
-            exclusive=None if job.overlap else f"cron:{job.job_id}",
-            requester_origin=job.requester_origin,
-        )
+        defaults, run_id = self._definitions[job.definition], f"cron:{job.job_id}:{due}"
+        return run_of(job, defaults, task_id=self._ids.new(now), run_id=run_id, now=now)

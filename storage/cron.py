@@ -11,10 +11,13 @@ from typing import Any
 
 import attrs
 
-from creche.model import cron
+from creche.model import cron, validation
 from creche.model.cron import CronJob, Timetable
-from creche.model.enums import Missed, NotifyPolicy, Scope
+from creche.model.enums import Missed, NotifyPolicy, Runtime, Scope
+from creche.model.errors import Conflict, NotFound
+from creche.model.published import Published
 from creche.model.task import Owner, TaskRow
+from creche.storage import definitions
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import JOBS, Transaction
@@ -26,15 +29,17 @@ _FIELDS = [field.name for field in attrs.fields(CronJob)]
 _pack = rows.packer(_FIELDS)
 _ONE = "scope_kind = ? AND owner_key = ? AND job_id = ?"
 _SLICE = 256
-# A job whose last run is still active is not due until that ends.
-_RUNNABLE = """
-    AS job WHERE next_at IS NOT NULL AND definition IN (SELECT value FROM json_each(?1))
+# The runs that keep a job from starting another. The last may date from when it allowed overlap.
+_IN_THE_WAY = """
+    SELECT task_id FROM tasks WHERE owner_key = job.owner_key AND scope_kind = job.scope_kind
+    AND exclusive = 'cron:' || job.job_id AND ended_at IS NULL
+    UNION ALL SELECT task_id FROM tasks WHERE task_id = job.last_task_id AND ended_at IS NULL
+"""
+_DUE = f"""
+    AS job WHERE next_at <= ?4 AND definition IN (SELECT value FROM json_each(?1))
     AND (lane IS NULL OR lane IN (SELECT value FROM json_each(?2)))
     AND (?3 IS NULL OR scope_kind = 'session' AND owner_key = ?3)
-    AND (overlap OR NOT EXISTS (
-        SELECT 1 FROM tasks WHERE owner_key = job.owner_key AND scope_kind = job.scope_kind
-        AND exclusive = 'cron:' || job.job_id AND ended_at IS NULL
-    ) AND NOT EXISTS (SELECT 1 FROM tasks WHERE task_id = job.last_task_id AND ended_at IS NULL))
+    AND (overlap OR NOT EXISTS ({_IN_THE_WAY}))
     ORDER BY next_at
 """
 
@@ -49,13 +54,14 @@ class Runnable:
 
 
 def upsert(tx: Transaction, job: CronJob, arguments: str) -> CronJob:
-    """Store a job. If its schedule is unchanged, any runs that it has missed are still due."""
-    old = next(_select(tx, f"WHERE {_ONE}", (*job.owner, job.job_id)), None)
+    """Store a job. It stays paused, and with the same schedule it keeps its missed times."""
+    old = next(_select(tx, f"WHERE {_ONE}", _key(job)), None)
     if old is not None:
-        next_at = old.next_at
-        if (old.expr.lower().split(), old.tz) != (job.expr.lower().split(), job.tz):
-            next_at = Timetable(job.expr, job.tz).first_after(max(tx.now, old.last_at or 0))
-        job = attrs.evolve(job, next_at=next_at, last_at=old.last_at, last_task_id=old.last_task_id)
+        same = (old.expr.lower().split(), old.tz) == (job.expr.lower().split(), job.tz)
+        job = attrs.evolve(
+            job, last_at=old.last_at, last_task_id=old.last_task_id, paused=old.paused
+        )
+        job = attrs.evolve(job, next_at=old.next_at if same else cron.next_from(job, tx.now))
     tx.write(
         f"REPLACE INTO jobs ({', '.join(_FIELDS)}, arguments) VALUES ({'?, ' * len(_FIELDS)}?)",
         (*_pack(attrs.asdict(job, recurse=False)), arguments),
@@ -74,35 +80,95 @@ def listing(db: Source, owner: Owner | None = None) -> list[CronJob]:
     return list(_select(db, f"{whose} ORDER BY next_at NULLS LAST, job_id", owner or ()))
 
 
-def next_due(db: Source, able: Runnable) -> int | None:
-    return next((job.next_at for job in _runnable(db, able)), None)
+def require(db: Source, which: str | CronJob, owner: Owner | None) -> CronJob:
+    """The job as it stands. With no ``owner``, an id must be that of only one owner's job."""
+    if isinstance(which, CronJob):
+        job_id, visible = which.job_id, owner in (None, which.owner)
+        found = list(_select(db, f"WHERE {_ONE}", _key(which))) if visible else []
+    else:
+        job_id = validation.name(which, "job_id")
+        clauses = "WHERE job_id = ? LIMIT 4" if owner is None else f"WHERE {_ONE}"
+        found = list(_select(db, clauses, (*(owner or ()), job_id)))
+    if not found:
+        raise NotFound(f"Cron job not found: {job_id}")
+    if len(found) > 1:
+        owners = ", ".join(f"{job.scope_kind} {job.owner_key!r}" for job in found)
+        raise Conflict(f"several owners have a cron job {job_id!r}, such as {owners}; say whose")
+    return found[0]
+
+
+def set_paused(tx: Transaction, job: CronJob, paused: bool) -> CronJob:
+    """A paused job has no next time, so it has missed none when it goes on."""
+    if job.paused == paused:
+        return job
+    job = attrs.evolve(job, paused=paused)
+    job = attrs.evolve(job, next_at=cron.next_from(job, tx.now))
+    tx.write(
+        f"UPDATE jobs SET paused = ?, next_at = ? WHERE {_ONE}", (paused, job.next_at, *_key(job))
+    )
+    tx.changes.notify(JOBS)
+    return job
+
+
+def run_now(tx: Transaction, job: CronJob, task_id: str) -> TaskRow:
+    """Add a run beside the schedule. Any process can, whether or not it has the definition."""
+    query = f"SELECT ({_IN_THE_WAY}) FROM jobs AS job WHERE {_ONE}"
+    [(active,)] = tx.execute(query, _key(job))
+    if active and not job.overlap:
+        raise Conflict(
+            f"the cron job {job.job_id!r} is running already, as task {active[-8:]}; "
+            "wait for that run or cancel it"
+        )
+    published = definitions.find(tx, job.definition)
+    defaults = published or Published(job.definition, Runtime.CRON, False, None, "default", None)
+    run_id = f"manual:{job.job_id}:{tx.now}"
+    run = cron.run_of(job, defaults, task_id=task_id, run_id=run_id, now=tx.now)
+    if published is None:  # the first host that has the definition fills these in
+        unset = [name for name in ("timeout", "lane") if getattr(job, name) is None]
+        run = attrs.evolve(run, defaults_due=" ".join(["resume", *unset]))
+    return _start(tx, job, run)
+
+
+def next_due(db: Source, able: Runnable, now: int) -> int | None:
+    """When to look again. Whether a job can run is asked only once it is due.
+
+    Otherwise each run that ends would walk past every job whose run is still active.
+    """
+    for job in _due(db, able, now):
+        return job.next_at
+    [(soonest,)] = db.execute("SELECT min(next_at) FROM jobs WHERE next_at > ?", (now,))
+    return None if soonest is None else int(soonest)
 
 
 def fire(tx: Transaction, able: Runnable, draft: Callable[[CronJob, int, int], TaskRow]) -> None:
     """Start a run of each job that is due. ``draft`` takes the job, its due time and now."""
-    waiting = itertools.takewhile(lambda job: (job.next_at or 0) <= tx.now, _runnable(tx, able))
-    for job in list(itertools.islice(waiting, _SLICE)):
-        which = (*job.owner, job.job_id)
+    for job in list(itertools.islice(_due(tx, able, tx.now), _SLICE)):
         due, next_at = cron.step(job, tx.now)
-        [(arguments,)] = tx.write(
-            f"UPDATE jobs SET next_at = ? WHERE {_ONE} RETURNING arguments", (next_at, *which)
-        )
+        tx.write(f"UPDATE jobs SET next_at = ? WHERE {_ONE}", (next_at, *_key(job)))
         if due is None:
             continue
         run = draft(job, due, tx.now)
         # A job that is removed and scheduled again forgets its past, and the clock can go back.
-        ran = "SELECT 1 FROM tasks WHERE run_id = ? AND +scope_kind = ? AND +owner_key = ?"
+        ran = "SELECT 1 FROM tasks WHERE run_id = ? AND +scope_kind = ? AND owner_key = ?"
         if not rows.exists(tx, ran, (run.run_id, *job.owner)):
-            spawn.enqueue(tx, run, arguments)
-            tx.write(
-                f"UPDATE jobs SET last_at = ?, last_task_id = ? WHERE {_ONE}",
-                (due, run.task_id, *which),
-            )
+            _start(tx, job, run)
 
 
-def _runnable(db: Source, able: Runnable) -> Iterator[CronJob]:
+def _start(tx: Transaction, job: CronJob, run: TaskRow) -> TaskRow:
+    [(arguments,)] = tx.write(
+        f"UPDATE jobs SET last_at = ?, last_task_id = ? WHERE {_ONE} RETURNING arguments",
+        (run.due_at, run.task_id, *_key(job)),
+    )
+    return spawn.enqueue(tx, run, arguments)
+
+
+def _key(job: CronJob) -> tuple[str, str, str]:
+    return *job.owner, job.job_id
+
+
+def _due(db: Source, able: Runnable, now: int) -> Iterator[CronJob]:
     names = (json.dumps([*able.definitions]), json.dumps([*able.lanes]))
-    return _select(db, _RUNNABLE, (*names, able.serves))
+    return _select(db, _DUE, (*names, able.serves, now))
 
 
 def _select(db: Source, clauses: str, bindings: Sequence[Any]) -> Iterator[CronJob]:
@@ -116,6 +182,7 @@ def _select(db: Source, clauses: str, bindings: Sequence[Any]) -> Iterator[CronJ
                 notify=NotifyPolicy(fields["notify"]),
                 missed=Missed(fields["missed"]),
                 overlap=bool(fields["overlap"]),
+                paused=bool(fields["paused"]),
             )
         except (TypeError, ValueError, zoneinfo.ZoneInfoNotFoundError) as error:
             logger.warning("the cron job %r cannot be read: %s", fields["job_id"], error)

@@ -137,6 +137,8 @@ class Lanes:
         assert record.lane is not None
         return (
             self.intake in _OPEN
+            and record.definition in self._definitions
+            and record.lane in self.slots
             and record.lane not in self._backlog
             and not self._returning[record.lane]
             and self._fits(record)

@@ -353,7 +353,7 @@ class SupervisionTree:
         adopted = await self.actors.sweeper.recover()
         if self.stopping:
             return
-        scheduler = Scheduler(self.config.definitions, self.lanes, Ids(self.environment.random))
+        scheduler = Scheduler(self.config.definitions, self.lanes, self.environment)
 
         def overdue(tx: Transaction) -> None:
             uptime.resume(tx)

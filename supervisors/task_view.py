@@ -18,6 +18,7 @@ from creche.actors.remote import RemoteFollower
 from creche.actors.sweeper import Sweeper
 from creche.actors.timers.wall_clock import Clock
 from creche.model import validation
+from creche.model.cron import CronJob
 from creche.model.enums import FlowStatus, NotifyPolicy, Runtime, Scope, Status
 from creche.model.flows import FlowRecord
 from creche.model.journal import StepRecord
@@ -27,7 +28,7 @@ from creche.model.settings import Settings
 from creche.model.task import CancelResult, Owner, TaskEvent, TaskRecord, TaskRow
 from creche.model.values import codec
 from creche.model.waits import Question
-from creche.storage import flows, journal_entries, notices, signals, undelivered, wait_reports
+from creche.storage import cron, flows, journal_entries, notices, signals, undelivered, wait_reports
 from creche.storage.db.ledger import Source
 from creche.storage.tasks import pages, payloads, queries
 from creche.storage.tasks.list_filters import Filter, words_of
@@ -270,6 +271,36 @@ class View(Controls, Generic[Deps_co]):
             lambda tx: go_on(tx, queries.require(tx, token, self._owner), new_id, from_step)
         )
         return await parts.handles.of(record)
+
+    async def pause_job(self, job: str | CronJob) -> CronJob:
+        """Keep a cron job from firing, until `unpause_job`. A run that is under way goes on.
+
+        Raises:
+            NotFound: There is no such job.
+            Conflict: Several owners have a job of this id. Pass the `CronJob`, or ask its session.
+        """
+        return await self._registry.commit(
+            lambda tx: cron.set_paused(tx, cron.require(tx, job, self._owner), True)
+        )
+
+    async def unpause_job(self, job: str | CronJob) -> CronJob:
+        """Let a cron job go on from its next time. The times in its pause are not made up for."""
+        return await self._registry.commit(
+            lambda tx: cron.set_paused(tx, cron.require(tx, job, self._owner), False)
+        )
+
+    async def run_job(self, job: str | CronJob) -> TaskHandle[Any]:
+        """Run a cron job now, even a paused one. Its schedule stays as it is.
+
+        Raises:
+            Conflict: A run is active, and the job does not allow overlap.
+        """
+        self._parts.spawner.require_accepting()
+        new_id = self._parts.spawner.new_id()
+        record = await self._registry.commit(
+            lambda tx: cron.run_now(tx, cron.require(tx, job, self._owner), new_id)
+        )
+        return await self._parts.handles.of(record)
 
     async def questions(
         self,

@@ -46,6 +46,9 @@ COMMANDS = {
     "flow show": ("flow:show_flow", "Show one flow and its tasks."),
     "flow cancel": ("control:cancel_flow", "Cancel a flow and all its tasks."),
     "cron list": ("cron:list_jobs", "List cron jobs, with the next and the last run of each."),
+    "cron pause": ("cron:pause", "Keep a cron job from firing."),
+    "cron unpause": ("cron:unpause", "Let a paused cron job go on."),
+    "cron run": ("cron:run", "Run a cron job now."),
     "audit": ("audit:audit", "List what is wrong with tasks and flows."),
     "maintenance": ("maintenance:maintenance", "Count what a sweep would do, or do it."),
     "backup": ("maintenance:backup", "Copy the ledger to one file."),
@@ -56,7 +59,7 @@ COMMANDS = {
     "worker": ("worker:worker", "Run tasks as a Temporal worker."),
 }
 _WRAPPERS = {"run": "run -- ls -l", "acp": 'acp --prompt "Hello" -- my-agent --acp'}
-_GROUPS = {"flow": "List, show and cancel flows.", "cron": "List cron jobs."}
+_GROUPS = {"flow": "List, show and cancel flows.", "cron": "List, pause and run cron jobs."}
 
 
 def main(argv: Sequence[str] | None = None, *, environment: Environment | None = None) -> int:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import itertools
+import math
 import re
 import zoneinfo
-from collections.abc import Iterator
-from typing import final
+from collections.abc import Iterator, Mapping
+from typing import Protocol, final
 
 import attrs
 import cronsim
 
 from creche.model import validation
-from creche.model.enums import Missed, NotifyPolicy, Scope
+from creche.model.enums import Missed, NotifyPolicy, Runtime, Scope
 from creche.model.errors import InvalidInput
-from creche.model.task import Origin, Owner
+from creche.model.task import Origin, Owner, TaskRow, draft
 
 _SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
@@ -62,15 +64,57 @@ class CronJob:
     priority: int
     missed: Missed
     overlap: bool
-    #: When it is next due, which may be in the past. ``None`` if it never is again.
+    #: When it is next due, which may be in the past. ``None`` if it is paused or never due again.
     next_at: int | None
     #: The time that its latest run was due, and that run's task.
     last_at: int | None = None
     last_task_id: str | None = None
+    paused: bool = False
 
     @property
     def owner(self) -> Owner:
         return Owner(self.scope_kind, self.owner_key)
+
+
+class Defaults(Protocol):
+    """What a run takes from its definition when it starts, and not when its job is scheduled."""
+
+    @property
+    def resume(self) -> bool: ...
+    @property
+    def timeout(self) -> float | None: ...
+    @property
+    def lane(self) -> str: ...
+
+
+def run_of(job: CronJob, defaults: Defaults, *, task_id: str, run_id: str, now: int) -> TaskRow:
+    """A new run of a job. Its ``run_id`` ends with the time that it was due."""
+    timeout = defaults.timeout if job.timeout is None else job.timeout
+    return draft(
+        task_id=task_id,
+        owner=job.owner,
+        runtime=Runtime.CRON,
+        notify=job.notify,
+        now=now,
+        source_id=job.job_id,
+        run_id=run_id,
+        label=job.label or job.job_id,
+        task=job.definition,
+        definition=job.definition,
+        resume=defaults.resume,
+        timeout=None if timeout == math.inf else timeout,
+        lane=job.lane or defaults.lane,
+        priority=job.priority,
+        exclusive=None if job.overlap else f"cron:{job.job_id}",
+        requester_origin=job.requester_origin,
+    )
+
+
+def next_from(job: CronJob, now: int) -> int | None:
+    """When a job is due if it starts afresh. A clock that was set back repeats no time."""
+    if job.paused:
+        return None
+    return Timetable(job.expr, job.tz).first_after(max(now, job.last_at or 0))
 
 
 class Timetable:
@@ -127,11 +171,17 @@ def zone_named(tz: object) -> str:
     if isinstance(tz, zoneinfo.ZoneInfo) or tz is datetime.UTC:
         tz = str(tz)
     typed = validation.name(tz, "tz").replace(" ", "_")
-    # "localtime" is a link to the machine's own zone, which two hosts need not agree on.
-    zones = {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
-    if typed.lower() not in zones:
+    if typed.lower() not in _zones():
+        _zones.cache_clear()  # the system may have had new zones since
+    if typed.lower() not in _zones():
         raise InvalidInput(f"tz must be an IANA time zone, such as 'Europe/Paris'; got {tz!r}")
-    return zones[typed.lower()]
+    return _zones()[typed.lower()]
+
+
+@functools.cache
+def _zones() -> Mapping[str, str]:
+    # "localtime" is a link to the machine's own zone, which two hosts need not agree on.
+    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
 
 
 def _fields(expr: str) -> list[str]:

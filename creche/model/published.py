@@ -27,7 +27,7 @@ class Published(NamedTuple):
         """The fields of a task that was spawned by name, as a call would have set them."""
         due = (task.defaults_due or "").split()
         fields: dict[str, Any] = {
-            "runtime": self.runtime,
+            "runtime": self.runtime if "runtime" in due else task.runtime,
             "resume": self.resume,
             "defaults_due": None,
             **{name: getattr(self, name) for name in ("timeout", "lane") if name in due},

@@ -456,6 +456,12 @@ CREATE UNIQUE INDEX definitions_by_name ON definitions (name, coalesce(host_id, 
 ALTER TABLE tasks ADD COLUMN defaults_due TEXT;
 CREATE INDEX tasks_with_defaults_due ON tasks (seq) WHERE defaults_due IS NOT NULL;
 
+ALTER TABLE jobs ADD COLUMN paused INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX jobs_by_id ON jobs (job_id);
+-- Sessions whose cron jobs have one id share their run ids too.
+DROP INDEX tasks_by_run;
+CREATE INDEX tasks_by_run ON tasks (run_id, owner_key) WHERE run_id IS NOT NULL;
+
 -- When a host that can run tasks was last seen, and for how long in all there has been none.
 CREATE TABLE uptime (seen_at INTEGER NOT NULL, down INTEGER NOT NULL) STRICT;
 INSERT INTO uptime VALUES (0, 0);

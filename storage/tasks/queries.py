@@ -32,7 +32,8 @@ def find(db: Source, token: str, owner: Owner | None = None) -> TaskRow | None:
         return [rows.task_of(row) for row in db.execute(query, (token, *(owner or ())))]
 
     found = matching("task_id IN (?1, lower(?1))", "LIMIT 1") or matching(
-        "run_id = ?1", "ORDER BY runtime = 'cli', +created_at, +seq LIMIT 1"
+        "run_id = ?1" if owner is None else "run_id = ?1 AND owner_key = ?3",
+        "ORDER BY runtime = 'cli', +created_at, +seq LIMIT 1",
     )
     if not found:
         if owner is None or owner.key == token:

@@ -15,6 +15,7 @@ import trio
 
 from creche.model import validation
 from creche.model.chunks import Chunk
+from creche.model.cron import CronJob
 from creche.model.enums import Scope
 from creche.model.errors import HostClosed
 from creche.model.notices import Notice
@@ -217,6 +218,8 @@ class _SyncView:
     signal = _blocking(View.signal)
     cancel = _blocking(View.cancel)
     set_notify = _blocking(View.set_notify)
+    pause_job = _blocking(View.pause_job)
+    unpause_job = _blocking(View.unpause_job)
     flows = _blocking(View.flows)
     notices = _blocking(View.notices)
     ack = _blocking(View.ack)
@@ -253,6 +256,10 @@ class _SyncView:
     def retry(self, token: str, *, from_step: str | int | None = None) -> SyncHandle[Any]:
         """Go on with a task that ended without a result, as a new task."""
         return self._handle(lambda twin: twin.retry(token, from_step=from_step))
+
+    def run_job(self, job: str | CronJob) -> SyncHandle[Any]:
+        """Run a cron job now, even a paused one."""
+        return self._handle(lambda twin: twin.run_job(job))
 
     def inbox(self, *, timeout: float | None = None) -> Iterator[Notice]:
         """Every unacknowledged notice, and then each new one, until the client closes.
