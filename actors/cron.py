@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 
 from creche.actors.environment import Environment
@@ -13,6 +14,8 @@ from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
 from creche.storage.lane_queue import Intake
 from creche.storage.lanes import Lanes
+
+logger = logging.getLogger("creche")
 
 
 class Scheduler:
@@ -26,6 +29,7 @@ class Scheduler:
         self._able = cron.Runnable(list(definitions), [*lanes.slots, *lanes.remote], lanes.serves)
         self._ids = Ids(environment.random)
         self._now = environment.now
+        self._warned: set[str] = set()
 
     def next_due(self, db: Source) -> int | None:
         return cron.next_due(db, self._able, self._now()) if self._firing else None
@@ -40,5 +44,8 @@ class Scheduler:
         return self._lanes.intake is Intake.ALL
 
     def _draft(self, job: CronJob, due: int, now: int) -> TaskRow:
+        if job.warning is not None and job.warning not in self._warned:
+            self._warned.add(job.warning)
+            logger.warning("the cron job %r still fires, but %s", job.job_id, job.warning)
         defaults, run_id = self._definitions[job.definition], f"cron:{job.job_id}:{due}"
         return run_of(job, defaults, task_id=self._ids.new(now), run_id=run_id, now=now)

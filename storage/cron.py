@@ -11,8 +11,8 @@ from typing import Any
 
 import attrs
 
-from creche.model import cron, validation
-from creche.model.cron import CronJob, Timetable
+from creche.model import cron, cron_expression, validation
+from creche.model.cron import CronJob
 from creche.model.enums import Missed, NotifyPolicy, Runtime, Scope
 from creche.model.errors import Conflict, NotFound
 from creche.model.published import Published
@@ -25,7 +25,7 @@ from creche.storage.tasks import spawn
 
 logger = logging.getLogger("creche")
 
-_FIELDS = [field.name for field in attrs.fields(CronJob)]
+_FIELDS = [field.name for field in attrs.fields(CronJob) if field.name != "warning"]
 _pack = rows.packer(_FIELDS)
 _ONE = "scope_kind = ? AND owner_key = ? AND job_id = ?"
 _SLICE = 256
@@ -175,8 +175,9 @@ def _select(db: Source, clauses: str, bindings: Sequence[Any]) -> Iterator[CronJ
     for row in db.execute(f"SELECT {', '.join(_FIELDS)} FROM jobs {clauses}", bindings):
         fields = dict(zip(_FIELDS, row, strict=True))
         try:
-            Timetable(fields["expr"], fields["tz"])
+            zoneinfo.ZoneInfo(fields["tz"])
             fields.update(
+                warning=cron_expression.parse(fields["expr"]).problem,
                 scope_kind=Scope(fields["scope_kind"]),
                 requester_origin=rows.origin_of(fields["requester_origin"]),
                 notify=NotifyPolicy(fields["notify"]),

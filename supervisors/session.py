@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack, final, overload
 
 from creche.actors.asyncio_bridge.either_loop import methods_on_either_loop
 from creche.model import validation
-from creche.model.cron import CronJob, Timetable, zone_named
+from creche.model.cron import CronJob, plan
 from creche.model.enums import Missed, NotifyPolicy, Scope
 from creche.model.errors import Conflict, InvalidInput
 from creche.model.flows import FlowRecord
@@ -108,12 +108,7 @@ class Session(View[Deps_co]):
         request = self._parts.spawner.prepare(call, options, self._owner, await self._route())
         if not isinstance(overlap, bool):
             raise InvalidInput(f"overlap must be True or False; got {overlap!r}")
-        zone = await self._parts.environment.run(lambda: zone_named(tz))
-        first = await self._parts.environment.run(
-            lambda: Timetable(expr, zone).first_after(self._clock.now())
-        )
-        if first is None:
-            raise InvalidInput(f"the cron expression {expr!r} never comes due; check its days")
+        zone, first = await self._parts.environment.run(lambda: plan(expr, tz, self._clock.now()))
         job = CronJob(
             job_id=job_id,
             owner_key=self.key,

@@ -6,7 +6,7 @@ import re
 import zoneinfo
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
-from creche.model.cron import zone_named
+from creche.model.cron_times import zone_named
 from creche.model.errors import InvalidInput
 
 _TYPED = re.compile(

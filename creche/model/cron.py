@@ -1,45 +1,18 @@
-"""When a cron job is due, and which of its times become runs."""
+"""A cron job, and which of its times become runs."""
 
 from __future__ import annotations
 
-import datetime
-import functools
-import itertools
 import math
-import re
-import zoneinfo
-from collections.abc import Iterator, Mapping
 from typing import Protocol, final
 
 import attrs
-import cronsim
 
-from creche.model import validation
+from creche.model import cron_expression
+from creche.model.cron_times import Timetable, zone_named
 from creche.model.enums import Missed, NotifyPolicy, Runtime, Scope
 from creche.model.errors import InvalidInput
 from creche.model.task import Origin, Owner, TaskRow, draft
 
-_SHORTHANDS = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
-_RANGES = {
-    "second": "0-59",
-    "minute": "0-59",
-    "hour": "0-23",
-    "day-of-month": "1-31, in a month that has the day",
-    "month": "1-12 or JAN-DEC",
-    "day-of-week": "0-7 or SUN-SAT",
-}
-_LONG_NAME = re.compile(
-    "january|february|march|april|june|july|august|september|october|november|december"
-    "|sunday|monday|tuesday|wednesday|thursday|friday|saturday"
-)
 # A run counts as missed once it is this many milliseconds late. A brief stall is less.
 _LATE = 60_000
 
@@ -70,6 +43,8 @@ class CronJob:
     last_at: int | None = None
     last_task_id: str | None = None
     paused: bool = False
+    #: Why `schedule` would refuse its expression today. The job fires as it always has.
+    warning: str | None = None
 
     @property
     def owner(self) -> Owner:
@@ -117,44 +92,14 @@ def next_from(job: CronJob, now: int) -> int | None:
     return Timetable(job.expr, job.tz).first_after(max(now, job.last_at or 0))
 
 
-class Timetable:
-    """The times of one expression in one zone, as epoch milliseconds."""
-
-    def __init__(self, expr: str, tz: str) -> None:
-        self._zone = zoneinfo.ZoneInfo(tz)
-        fields = _fields(expr)
-        try:
-            parsed = cronsim.CronSim(" ".join(fields), datetime.datetime(2000, 1, 1))
-        except cronsim.CronSimError as error:
-            field = str(error).removeprefix("Bad ")
-            raise InvalidInput(
-                f"the cron expression {expr!r} has a bad {field} field; it takes {_RANGES[field]}, "
-                "and a range must run from low to high"
-            ) from None
-        # cronsim keeps a fixed time of day right across DST only if it has five fields.
-        self._minutes = " ".join(fields[-5:])
-        self._seconds = sorted(parsed.seconds)
-
-    def after(self, moment: int) -> Iterator[int]:
-        start = datetime.datetime.fromtimestamp(moment // 60_000 * 60 - 1, self._zone)
-        for minute in cronsim.CronSim(self._minutes, start):
-            for second in self._seconds:
-                # In the hour that repeats, cronsim can offer the first of the two again.
-                if (time := (int(minute.timestamp()) + second) * 1000) > moment:
-                    moment = time
-                    yield time
-
-    def first_after(self, moment: int) -> int | None:
-        return next(self.after(moment), None)
-
-    def latest(self, earliest: int, now: int) -> int:
-        """The last time up to ``now``, given an ``earliest`` one, without visiting all between."""
-        reach = 1000
-        while now - reach > earliest:
-            if times := list(itertools.takewhile(now.__ge__, self.after(now - reach))):
-                return times[-1]
-            reach *= 2
-        return max(itertools.takewhile(now.__ge__, self.after(earliest)), default=earliest)
+def plan(expr: str, tz: object, now: int) -> tuple[str, int]:
+    """Check a new schedule, and give its zone's name and its first time. This may read files."""
+    zone = zone_named(tz)
+    if problem := cron_expression.parse(expr).problem:
+        raise InvalidInput(problem)
+    if (first := Timetable(expr, zone).first_after(now)) is None:
+        raise InvalidInput(f"the cron expression {expr!r} never comes due; check its days")
+    return zone, first
 
 
 def step(job: CronJob, now: int) -> tuple[int | None, int | None]:
@@ -164,37 +109,3 @@ def step(job: CronJob, now: int) -> tuple[int | None, int | None]:
     due = job.next_at if job.missed is Missed.ALL else times.latest(job.next_at, now)
     skipped = job.missed is Missed.SKIP and now - due > _LATE
     return None if skipped else due, times.first_after(due)
-
-
-def zone_named(tz: object) -> str:
-    """The IANA name for ``tz``, in whatever letter case it was typed. This reads files."""
-    if isinstance(tz, zoneinfo.ZoneInfo) or tz is datetime.UTC:
-        tz = str(tz)
-    typed = validation.name(tz, "tz").replace(" ", "_")
-    if typed.lower() not in _zones():
-        _zones.cache_clear()  # the system may have had new zones since
-    if typed.lower() not in _zones():
-        raise InvalidInput(f"tz must be an IANA time zone, such as 'Europe/Paris'; got {tz!r}")
-    return _zones()[typed.lower()]
-
-
-@functools.cache
-def _zones() -> Mapping[str, str]:
-    # "localtime" is a link to the machine's own zone, which two hosts need not agree on.
-    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
-
-
-def _fields(expr: str) -> list[str]:
-    if expr.startswith("@") and expr.lower() not in _SHORTHANDS:
-        raise InvalidInput(f"unknown cron shorthand {expr!r}; use one of: {', '.join(_SHORTHANDS)}")
-    lower = expr.lower()
-    fields = _LONG_NAME.sub(lambda name: name[0][:3], _SHORTHANDS.get(lower, lower)).split()
-    if len(fields) not in (5, 6):
-        raise InvalidInput(
-            f"the cron expression {expr!r} has {len(fields)} fields; it needs five (minute, hour, "
-            "day-of-month, month, day-of-week), or six with seconds first"
-        )
-    # Sunday is both 0 and 7, and cronsim reads "sat-sun" as 6-0.
-    fields[-1] = re.sub(r"(?<!sun)(?<!0)-(sun|0)\b", "-7", fields[-1])
-    # Quartz, where six fields come from, writes "?" for a day that does not matter.
-    return ["*" if field == "?" else field for field in fields]

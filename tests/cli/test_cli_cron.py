@@ -2,6 +2,7 @@
 
 import pytest
 from cli_tools import populate
+from openclaw_files import edit
 
 import creche
 
@@ -56,3 +57,12 @@ def test_run_queues_a_task_and_says_that_no_host_is_open(cli):
 )
 def test_a_job_that_is_not_named_well_is_an_error(cli, argv, message):
     assert message in cli.error("cron", *argv.split())
+
+
+def test_the_list_warns_of_a_stored_expression_that_would_be_refused(cli):
+    edit(cli.state / "ledger.sqlite", "UPDATE jobs SET expr = '*/90 * * * *' WHERE tz != 'UTC'")
+    code, _, err = cli("cron", "list")
+    assert (code, err.count("\n")) == (0, 1)
+    assert "backup still fires" in err
+    [warning] = [job["warning"] for job in cli.json("cron", "list")["jobs"] if "warning" in job]
+    assert "'30 1-23/3 * * *'" in warning

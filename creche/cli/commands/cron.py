@@ -47,6 +47,9 @@ def list_jobs(*, json: bool = False, cli: Cli) -> None:
         },
         spare=("Owner", "Status"),
     )
+    for job in listed:
+        if job.warning is not None:
+            warn(f"The job {job.job_id} still fires, but {job.warning}.")
 
 
 async def pause(
