@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from creche.model import validation
 from creche.model.enums import (
+    ACTIVE,
     DeliveryStatus,
     FlowStatus,
     NotifyPolicy,
@@ -36,25 +37,62 @@ _LOST_RETENTION = 86_400_000
 _TASK_TEXTS = (
     "task_kind",
     "source_id",
-    "child_session_key",
     "parent_flow_id",
     "parent_task_id",
     "agent_id",
     "requester_agent_id",
-    "run_id",
     "label",
+    "last_tool_name",
     "error",
     "progress_summary",
-    "terminal_summary",
 )
+_TASK_KEYS = ("run_id", "child_session_key")
 _TASK_TIMES = ("started_at", "ended_at", "last_event_at", "cleanup_after")
+_PROCESS = {
+    "host": "execution_owner_host",
+    "pid": "execution_owner_pid",
+    "startIdentity": "execution_owner_start_identity",
+}
+
+
+class Columns(NamedTuple):
+    """What is read of one table. Every release has had the columns that are ``needed``."""
+
+    needed: Sequence[str]
+    optional: Sequence[str]
+
+
+TABLES = {
+    "task_runs": Columns(
+        ("task_id", "runtime", "task", "status", "delivery_status", "notify_policy", "created_at"),
+        (
+            *("scope_kind", "owner_key", "requester_session_key", "terminal_outcome"),
+            *("terminal_summary", "tool_use_count", "detail_json"),
+            *(*_TASK_TEXTS, *_TASK_KEYS, *_TASK_TIMES, *_PROCESS.values()),
+        ),
+    ),
+    "task_delivery_state": Columns(
+        ("task_id",), ("requester_origin_json", "last_notified_event_at")
+    ),
+    "flow_runs": Columns(
+        ("flow_id", "status", "notify_policy", "goal", "created_at", "updated_at"),
+        (
+            *("shape", "sync_mode", "owner_key", "owner_session_key", "controller_id", "revision"),
+            *("current_step", "blocked_task_id", "blocked_summary", "state_json", "wait_json"),
+            *("cancel_requested_at", "ended_at", "requester_origin_json"),
+        ),
+    ),
+}
 
 
 def task_of(row: Row, *, legacy: bool) -> TaskRow:
-    outcome = _text(row, "terminal_outcome")
+    """The task, but for its origin and its detail."""
+    outcome, tools = _text(row, "terminal_outcome"), row.get("tool_use_count")
+    process = {key: row[name] for key, name in _PROCESS.items() if row.get(name) is not None}
     fields = DEFAULTS | {
         **{name: _text(row, name) for name in _TASK_TEXTS},
         **{name: moment(row, name) for name in _TASK_TIMES},
+        **{name: validation.optional_name(row.get(name), name) for name in _TASK_KEYS},
         "task_id": _id(row, "task_id"),
         "runtime": Runtime(_required(row, "runtime")),
         "task": _prose(row, "task"),
@@ -63,6 +101,10 @@ def task_of(row: Row, *, legacy: bool) -> TaskRow:
         "notify_policy": NotifyPolicy(_required(row, "notify_policy")),
         "created_at": _required_moment(row, "created_at"),
         "terminal_outcome": outcome and TerminalOutcome(outcome),
+        # An empty summary is a result: the run chose to say nothing.
+        "terminal_summary": _text(row, "terminal_summary") or row.get("terminal_summary"),
+        "tool_use_count": tools and validation.integer(tools, "tool_use_count", least=0),
+        "execution_owner_json": json.dumps(process) if len(process) == len(_PROCESS) else None,
     }
     scope = Scope(_text(row, "scope_kind") or Scope.SESSION)
     requester = validation.optional_name(row.get("requester_session_key"), "requester_session_key")
@@ -78,6 +120,8 @@ def task_of(row: Row, *, legacy: bool) -> TaskRow:
         owner_key=owner or "",
         requester_session_key="" if scope is Scope.SYSTEM else requester or owner,
     )
+    if fields["status"] not in ACTIVE and fields["ended_at"] is None:
+        fields["ended_at"] = fields["last_event_at"] or fields["created_at"]
     order_times(from_fields(TaskRow, fields.copy()), fields)
     task = from_fields(TaskRow, fields)
     if task.status is Status.LOST and task.cleanup_after is not None:
@@ -113,6 +157,26 @@ def flow_of(row: Row) -> FlowRecord:
         updated_at=_required_moment(row, "updated_at"),
         ended_at=moment(row, "ended_at"),
     )
+
+
+def detail_of(row: Row) -> str | None:
+    """A task's detail. A cron run's repeats its errors, so they are masked there too."""
+
+    def mask(value: Any, within_error: bool) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: mask(item, within_error or "error" in key.lower() or key == "diagnostics")
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [mask(item, within_error) for item in value]
+        return masked(value) if within_error and isinstance(value, str) else value
+
+    text = _json(row, "detail_json")
+    try:
+        return text and json.dumps(mask(json.loads(text), False), separators=(",", ":"))
+    except RecursionError:
+        raise InvalidInput("detail_json is nested too deeply") from None
 
 
 def origin_of(row: Row) -> Origin | None:

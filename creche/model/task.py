@@ -7,6 +7,7 @@ is ever given. Neither is a subclass of the other, so the type checker finds a r
 
 from __future__ import annotations
 
+import json
 from typing import Any, NamedTuple, TypeVar, final
 
 import attrs
@@ -88,6 +89,8 @@ class TaskFields:
     agent_id: str | None = None
     requester_agent_id: str | None = None
     run_id: str | None = None
+    #: JSON text; ``execution_owner`` gives the value.
+    execution_owner_json: str | None = None
     label: str | None = None
     task: str
     status: Status = Status.QUEUED
@@ -98,10 +101,14 @@ class TaskFields:
     ended_at: int | None = None
     last_event_at: int | None = None
     cleanup_after: int | None = None
+    tool_use_count: int | None = None
+    last_tool_name: str | None = None
     error: str | None = None
     progress_summary: str | None = None
     terminal_summary: str | None = None
     terminal_outcome: TerminalOutcome | None = None
+    #: JSON text; ``detail`` gives the value.
+    detail_json: str | None = None
     requester_origin: Origin | None = None
     last_notified_event_at: int | None = None
 
@@ -187,6 +194,16 @@ class TaskFields:
     @property
     def owner(self) -> Owner:
         return Owner(self.scope_kind, self.owner_key)
+
+    @property
+    def execution_owner(self) -> Any:
+        """The ``host``, ``pid`` and ``startIdentity`` of the process that ran an imported task."""
+        return json.loads(self.execution_owner_json or "null")
+
+    @property
+    def detail(self) -> Any:
+        """What OpenClaw's runtime kept with an imported task, such as a cron run's report."""
+        return json.loads(self.detail_json or "null")
 
     @property
     def seen_at(self) -> int:

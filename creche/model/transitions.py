@@ -602,6 +602,8 @@ class PlainData(TypedDict, total=False):
     error: str | None
     unreadable: str | None
     stop_unconfirmed: bool
+    tool_use_count: int | None
+    last_tool_name: str | None
     # Its notices.
     requester_origin: Origin | None
     notify_policy: NotifyPolicy

@@ -456,6 +456,11 @@ CREATE UNIQUE INDEX definitions_by_name ON definitions (name, coalesce(host_id, 
 ALTER TABLE tasks ADD COLUMN defaults_due TEXT;
 CREATE INDEX tasks_with_defaults_due ON tasks (seq) WHERE defaults_due IS NOT NULL;
 
+ALTER TABLE tasks ADD COLUMN execution_owner_json TEXT;
+ALTER TABLE tasks ADD COLUMN tool_use_count INTEGER;
+ALTER TABLE tasks ADD COLUMN last_tool_name TEXT;
+ALTER TABLE tasks ADD COLUMN detail_json TEXT;
+
 ALTER TABLE jobs ADD COLUMN paused INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX jobs_by_id ON jobs (job_id);
 -- Sessions whose cron jobs have one id share their run ids too.

@@ -2,6 +2,9 @@
 
 Even a read-only connection makes or writes sidecars beside a database, and an immutable one
 overlooks what is still in the WAL. So SQLite is only ever shown a copy.
+
+A file is judged by the tables that are read. Its ``user_version`` rises with a change to any of
+OpenClaw's tables, so it says nothing about these.
 """
 
 from __future__ import annotations
@@ -16,13 +19,11 @@ from typing import Any, NamedTuple
 import apsw
 
 from creche.model.errors import InvalidInput, StorageError
-from creche.model.openclaw_rows import Row
+from creche.model.openclaw_rows import TABLES, Row
 
 _SHARED = "openclaw.sqlite"
 _FILES = (f"state/{_SHARED}", _SHARED, "tasks/runs.sqlite", "flows/registry.sqlite")
-_TABLES = ("task_runs", "task_delivery_state", "flow_runs")
 _PARTS = ("", "-wal", "-journal")
-_VERSION = 1
 _COPIES = 20
 
 
@@ -32,6 +33,8 @@ class Store(NamedTuple):
     path: Path
     #: It is one of the two files that earlier releases kept.
     legacy: bool
+    #: The columns that hold something and are not read, each as ``table.column``.
+    unknown: list[str]
     tasks: list[Row]
     deliveries: list[Row]
     flows: list[Row]
@@ -58,15 +61,20 @@ def _read(path: Path) -> Store | None:
         _copy(path.resolve(), copy)
         try:
             with contextlib.closing(apsw.Connection(str(copy))) as db:
-                tables = [_rows(db, table) for table in _TABLES]
-                version = db.pragma("user_version")
+                tables = {name: _rows(db, name, path) for name in TABLES}
         except apsw.Error as error:
             raise StorageError(f"cannot read {path}: {error}") from error
-    if tables == [None] * len(_TABLES):
+    if all(rows is None for rows in tables.values()):
         return None
-    if version > _VERSION:
-        raise InvalidInput(f"{path} is in OpenClaw's format {version}; creche reads {_VERSION}")
-    return Store(path, path.name != _SHARED, *(rows or [] for rows in tables))
+    unknown = {
+        f"{name}.{column}"
+        for name, rows in tables.items()
+        for row in rows or ()
+        for column in row.keys() - {*TABLES[name].needed, *TABLES[name].optional}
+        if row[column] is not None
+    }
+    found = (rows or [] for rows in tables.values())
+    return Store(path, path.name != _SHARED, sorted(unknown), *found)
 
 
 def _copy(source: Path, copy: Path) -> None:
@@ -87,11 +95,16 @@ def _digest(path: str) -> bytes | None:
     return None
 
 
-def _rows(db: apsw.Connection, table: str) -> list[Row] | None:
+def _rows(db: apsw.Connection, table: str, path: Path) -> list[Row] | None:
     described = db.execute("SELECT name FROM pragma_table_info(?)", (table,))
     names = [name for (name,) in described if name.isidentifier()]
     if not names:
         return None
+    if missing := [name for name in TABLES[table].needed if name not in names]:
+        raise InvalidInput(
+            f"the table {table} in {path} lacks {', '.join(missing)}; creche reads the task tables "
+            "of OpenClaw up to 2026.9.6, so a later release may need a later creche"
+        )
     # As bytes, because one text that is not UTF-8 would otherwise end the query.
     columns = ", ".join(
         f"""iif(typeof("{name}") = 'text', CAST("{name}" AS BLOB), "{name}")""" for name in names

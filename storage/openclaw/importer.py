@@ -41,7 +41,7 @@ class ImportReport:
     flows: int = 0
     #: Tasks and flows that an earlier import took.
     present: int = 0
-    #: Each row that was not taken, and why.
+    #: Each row, field or column that was not taken, and why.
     refused: list[str] = attrs.field(factory=list)
 
 
@@ -78,6 +78,10 @@ class _Found:
         self._named: set[object] = set()
 
     def add(self, store: files.Store) -> None:
+        self._refused += [
+            f"the column {column} in {store.path.name}: creche does not know it"
+            for column in store.unknown
+        ]
         deliveries = {row.get("task_id"): row for row in store.deliveries}
         for row in store.tasks:
             self._named.add(row.get("parent_flow_id"))
@@ -90,6 +94,8 @@ class _Found:
                         requester_origin=meaning.origin_of(delivery),
                         last_notified_event_at=meaning.moment(delivery, "last_notified_event_at"),
                     )
+                with self._naming(f"the detail of {subject}"):
+                    task = attrs.evolve(task, detail_json=meaning.detail_of(row))
                 _keep(self._tasks, task.task_id, task)
         for row in store.flows:
             with self._naming(f"flow {row.get('flow_id')} in {store.path.name}") as subject:

@@ -225,6 +225,7 @@ class LedgerLifecycle(Lifecycle):
         lifecycle = data if stream == "lifecycle" else {}
         started_at = validation.moment(lifecycle.get("startedAt"), "startedAt")
         ended_at = validation.moment(lifecycle.get("endedAt"), "endedAt")
+        tool = agent_events.tool_begun(data) if stream == "tool" else None
         outcome = None
         if status := agent_events.ending(lifecycle):
             cause = error or agent_events.cause(lifecycle, status)
@@ -243,6 +244,8 @@ class LedgerLifecycle(Lifecycle):
                 return reported.finalize(tx, task, outcome)
             if stream == "error" and error is not None:
                 tx.apply(task, Note("error", {"error": text.detail(error)}, error))
+            if tool is not None:
+                tx.adjust(task, tool_use_count=(task.tool_use_count or 0) + 1, last_tool_name=tool)
             return reported.touch(tx, task)
 
         given = _checked({"session_key": event.get("sessionKey"), **which}, Which)

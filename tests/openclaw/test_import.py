@@ -75,6 +75,9 @@ async def test_every_field_comes_over_from_either_layout(home, state, contents, 
         progress_summary="half",
         terminal_summary="needs a key",
         terminal_outcome="blocked",
+        tool_use_count=3,
+        last_tool_name="web_search",
+        detail_json='{"kind":"cron-run","usage":{"total_tokens":12}}',
     )
     managed = flow(
         "f",
@@ -381,7 +384,7 @@ def test_the_command_names_a_bad_row_as_plain_text_and_exits_1(home, state, caps
         (lambda path: edit(path, "DROP TABLE task_runs"), "has no OpenClaw tasks or flows"),
         (lambda path: path.write_bytes(b"not SQLite" * 99), "cannot read"),
         (lambda path: path.with_name(f"{path.name}-wal").mkdir(), "cannot read"),
-        (lambda path: edit(path, "PRAGMA user_version = 2"), "format 2; creche reads 1"),
+        (lambda path: edit(path, "ALTER TABLE task_runs RENAME status TO state"), "lacks status"),
     ],
 )
 def test_a_source_that_cannot_be_read_leaves_no_ledger(home, state, capsys, spoil, complaint):
@@ -401,3 +404,105 @@ async def test_an_error_comes_over_with_its_urls_masked(home, state, contents):
     bring_in(home, state)
     tasks, _ = await contents()
     assert tasks["t"].error == "401 for https://localhost/v1?key=***"
+
+
+@pytest.mark.parametrize("version", [18, 999])
+def test_a_database_is_judged_by_its_task_tables_and_not_by_its_version(home, state, version):
+    edit(write(home, tasks=[task("t")]), f"PRAGMA user_version = {version}; CREATE TABLE other (a)")
+    report = bring_in(home, state)
+    assert (report.tasks, report.refused) == (1, [])
+
+
+def test_an_unknown_column_is_named_once_if_it_holds_anything(home, state):
+    write(home, tasks=[task("t", mood="calm", unused=None), task("u", mood="keen")])
+    report = bring_in(home, state)
+    named = "the column task_runs.mood in openclaw.sqlite: creche does not know it"
+    assert (report.tasks, report.refused) == (2, [named])
+
+
+async def test_the_newer_fields_can_be_read_from_the_record_and_the_command(
+    home, state, contents, capsys
+):
+    process = {"host": "box", "pid": 42, "start_identity": 0}
+    row = task("t", "succeeded", delivery_status="dismissed", detail_json='{"generation":2}')
+    row |= {f"execution_owner_{name}": value for name, value in process.items()}
+    write(home, tasks=[row | {"tool_use_count": 2, "last_tool_name": "read"}])
+    assert bring_in(home, state).refused == []
+    record = (await contents())[0]["t"]
+    expected = {
+        "deliveryStatus": "dismissed",
+        "toolUseCount": 2,
+        "lastToolName": "read",
+        "executionOwner": {"host": "box", "pid": 42, "startIdentity": 0},
+        "detail": {"generation": 2},
+    }
+    assert (record.execution_owner, record.detail) == (
+        expected["executionOwner"],
+        {"generation": 2},
+    )
+    creche.cli.main(["show", "t", "--json", "--state-dir", str(state)])
+    shown = json.loads(capsys.readouterr().out)
+    assert {key: shown[key] for key in expected} == expected
+    creche.cli.main(["show", "t", "--state-dir", str(state)])
+    assert "toolUseCount: 2\nlastToolName: read\n" in capsys.readouterr().out
+
+
+async def test_the_errors_in_a_detail_are_masked_and_its_other_urls_are_kept(home, state, contents):
+    def detail(url):
+        errors = {"error": url, "deliveryError": url, "diagnostics": {"entries": [url, 1]}}
+        return errors | {"summary": "https://localhost/report?page=2"}
+
+    write(home, tasks=[task("t", detail_json=json.dumps(detail("https://localhost/?key=sk-1")))])
+    bring_in(home, state)
+    assert (await contents())[0]["t"].detail == detail("https://localhost/?key=***")
+
+
+@pytest.mark.parametrize("detail", ["{", "[" * 700 + "]" * 700])
+async def test_a_task_comes_without_a_detail_that_cannot_be_read(home, state, contents, detail):
+    write(home, tasks=[task("t", detail_json=detail)])
+    [refusal] = bring_in(home, state).refused
+    assert refusal.startswith("the detail of task t")
+    assert (await contents())[0]["t"].detail is None
+
+
+async def test_an_ended_task_with_no_end_time_ended_at_its_last_event(home, state, contents):
+    write(home, tasks=[task("t", "failed", ago=5, ended_at=None)])
+    bring_in(home, state)
+    assert (await contents())[0]["t"].ended_at == NOW - 5
+
+
+async def test_a_run_id_with_spaces_around_it_can_be_looked_up(home, state, open_host):
+    write(home, tasks=[task("t", run_id=" run ")])
+    bring_in(home, state)
+    async with open_host(visitor=True) as host:
+        assert (await host.get("run")).task_id == "t"
+
+
+async def test_an_imported_run_goes_on_counting_the_tools_that_it_starts(home, state, open_host):
+    write(home, tasks=[task("t", run_id="run", tool_use_count=2, last_tool_name="read")])
+    bring_in(home, state)
+    async with open_host(visitor=True) as host:
+        for phase, name in [("start", " exec "), ("result", "read"), ("start", " "), ("start", 7)]:
+            event = {"stream": "tool", "data": {"phase": phase, "name": name}}
+            await host.lifecycle.agent_event("run", event)
+        record = await host.get("run")
+    assert (record.tool_use_count, record.last_tool_name) == (3, "exec")
+
+
+@pytest.mark.parametrize("delivery", ["dismissed", "failed", "pending"])
+async def test_an_imported_tasks_notice_is_sent_if_it_is_asked_for(
+    home, state, open_host, delivery
+):
+    row = task("t", "succeeded", delivery_status=delivery, terminal_summary="The report.")
+    write(home, tasks=[row], deliveries=[{"task_id": "t", "requester_origin_json": SLACK}])
+    bring_in(home, state)
+    sent = []
+
+    async def send(notice):
+        sent.append(notice.text)
+
+    async with open_host(channels={"slack": send}) as host:
+        await host.redeliver("t")
+        await trio.sleep(1)
+        assert (await host.get("t")).delivery_status == "delivered"
+    assert [text.endswith("The report.") for text in sent] == [True]

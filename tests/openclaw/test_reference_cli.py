@@ -47,10 +47,12 @@ def ask(imported, state, capsys):
 
 
 def without_extras(shape):
-    """Drop the two keys that creche adds to these tasks."""
+    """Drop the keys that creche adds to these tasks and summaries."""
     if "taskId" in shape:
         shape.pop("requesterOrigin", None)
         shape.pop("history", None)
+    if "byRuntime" in shape:
+        shape.pop("blocked", None)
     return shape
 
 

@@ -292,6 +292,13 @@ def ending(**data):
         ({"stopReason": "aborted"}, "cancelled", "agent run aborted"),
         ({"stopReason": "stop", "phase": "error"}, "cancelled", None),
         ({"aborted": True}, "timed_out", None),
+        ({"aborted": True, "providerStarted": True, "stopReason": "superseded"}, "cancelled", None),
+        ({"status": "Canceled"}, "cancelled", None),
+        ({"livenessState": "abandoned"}, "failed", None),
+        ({"stopReason": "timeout"}, "timed_out", None),
+        ({"status": "timed_out"}, "timed_out", None),
+        ({"stopReason": "error"}, "failed", None),
+        ({"status": "failed"}, "failed", None),
         ({"phase": "error", "error": "boom"}, "failed", "boom"),
     ],
 )

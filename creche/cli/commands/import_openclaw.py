@@ -11,7 +11,7 @@ from creche.model.errors import InvalidInput
 def import_openclaw(source: str, /, *, cli: Cli) -> int:
     """Bring in OpenClaw's tasks, flows and origins. Its files are left as they are.
 
-    A row that cannot be taken is named, the rest are imported, and the exit code is 1.
+    A row or column that cannot be taken is named, the rest are imported, and the exit code is 1.
 
     Args:
         source: OpenClaw's state directory, which is usually ~/.openclaw.

@@ -107,6 +107,8 @@ def _fields(task: TaskRow, waits: WaitReport) -> Iterator[str]:
             "error": task.error,
             "progressSummary": task.progress_summary,
             "terminalSummary": task.terminal_summary,
+            "toolUseCount": task.tool_use_count,
+            "lastToolName": task.last_tool_name,
             "parentFlowId": task.parent_flow_id,
             "definition": task.definition,
             "lane": task.lane,

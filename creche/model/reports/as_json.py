@@ -113,17 +113,21 @@ _EXTRAS = (
 )
 # Each field, its key, and the value at which it is left out.
 _TASK = [
-    *((name, _camel(name), None) for name in _OPENCLAW),
+    *((name, _camel(name.removesuffix("_json")), None) for name in _OPENCLAW),
     *((name, _camel(name), DEFAULTS[name]) for name in _EXTRAS),
 ]
 
 
 def _task(task: TaskRecord) -> dict[str, Any]:
-    return {
+    shape = {
         key: value if type(value) in (str, int) else _plain(value)
         for name, key, absent in _TASK
         if (value := getattr(task, name)) != absent
     }
+    for key in ("executionOwner", "detail"):
+        if key in shape:
+            shape[key] = json.loads(shape[key])
+    return shape
 
 
 _flow_fields = _fields(*_names(FlowRecord))
