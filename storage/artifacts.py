@@ -19,12 +19,17 @@ from creche.storage.db.ledger import ARTIFACTS, Ledger, Source
 from creche.storage.db.transaction import Transaction
 
 
-def directory_of(ledger: Ledger, task: TaskRow) -> Path:
+def _directory_of(ledger: Ledger, task: TaskRow) -> Path:
     return ledger.directory.absolute() / ARTIFACTS / task.first_id
 
 
+def existing(ledger: Ledger, task: TaskRow) -> Path | None:
+    path = _directory_of(ledger, task)
+    return path if task.supervised and path.is_dir() else None
+
+
 def make(ledger: Ledger, task: TaskRow) -> Path:
-    path = directory_of(ledger, task)
+    path = _directory_of(ledger, task)
     for each in (path.parent, path):
         each.mkdir(mode=0o700, exist_ok=True)
     return path

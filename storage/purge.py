@@ -14,8 +14,18 @@ from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import JOBS, Transaction
 from creche.storage.tasks import cancel, queries, retention
 
-_OWNED = "WHERE scope_kind = ? AND owner_key = ?"
+_OWNED = "WHERE scope_kind = ?1 AND owner_key = ?2"
 _PER_COMMIT = 100
+
+
+def count(db: Source, owner: Owner) -> dict[str, int]:
+    query = f"""
+        SELECT (SELECT count(*) FROM tasks {_OWNED}), (SELECT count(*) FROM jobs {_OWNED}),
+            (SELECT count(*) FROM flows WHERE ?1 = 'session' AND owner_key = ?2),
+            (SELECT count(*) FROM accounts WHERE account_id = ?3)
+    """
+    [found] = db.execute(query, (*owner, accounts.of_session(owner)))
+    return dict(zip(("tasks", "jobs", "flows", "usage totals"), found, strict=True))
 
 
 def stop(tx: Transaction, owner: Owner) -> list[TaskRow]:

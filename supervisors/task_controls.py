@@ -90,12 +90,8 @@ class Controls:
 
     async def artifacts(self, token: str) -> Path | None:
         """The task's ``ctx.artifacts``, if it has used that."""
-
-        def existing(_: Source, task: TaskRow) -> Path | None:
-            path = artifacts.directory_of(self._registry.ledger, task)
-            return path if task.supervised and path.is_dir() else None
-
-        return await self._about(token, existing)
+        ledger = self._registry.ledger
+        return await self._about(token, lambda _, task: artifacts.existing(ledger, task))
 
     async def _about(self, token: str, query: Callable[[Source, TaskRow], T]) -> T:
         """Read something of one task."""

@@ -6,9 +6,10 @@ from creche.cli.invocation import VIA, Cli, Invocation
 from creche.cli.terminal import say, warn
 from creche.cli.tokens import flow_named, task_named
 from creche.model import validation
-from creche.model.enums import NotifyPolicy
-from creche.model.errors import Conflict, InvalidInput
-from creche.model.task import TaskRow
+from creche.model.enums import NotifyPolicy, Scope
+from creche.model.errors import Conflict, InvalidInput, NotFound
+from creche.model.task import Owner, TaskRow
+from creche.storage import purge as purges
 from creche.storage.db.ledger import Source
 from creche.storage.tasks import queries
 
@@ -30,6 +31,54 @@ async def cancel(token: str, /, *, reason: str | None = None, cli: Cli) -> None:
         raise Conflict(f"{result.reason}{news}")
     run = f" run {task.run_id}" if task.run_id else ""
     say(f"Cancelled {task.task_id} ({task.runtime}){run}.")
+
+
+async def pause(token: str, /, *, cli: Cli) -> None:
+    """Hold a task and all its descendants at their next steps. Steps that are running finish.
+
+    Args:
+        token: A task's id, short id or run id, or a session key for its newest task.
+    """
+    task = _task(cli, token)
+    async with cli.open_host() as host:
+        await host.pause(task.task_id)
+    say(f"Paused {task.task_id} and its descendants.")
+
+
+async def unpause(token: str, /, *, cli: Cli) -> None:
+    """Let a paused task and its descendants go on.
+
+    Args:
+        token: A task's id, short id or run id, or a session key for its newest task.
+    """
+    task = _task(cli, token)
+    async with cli.open_host() as host:
+        after = await host.unpause(task.task_id)
+    if after.paused:
+        say(f"{task.task_id} stays paused, since an ancestor is.")
+    else:
+        say(f"Unpaused {task.task_id}." if task.pause_root else f"{task.task_id} was not paused.")
+
+
+async def purge(session: str, /, *, system: bool = False, apply: bool = False, cli: Cli) -> None:
+    """Count all that a session has or, with --apply, stop it and delete it for good.
+
+    Args:
+        session: The session's key.
+        system: It is the key of a system owner, and not of a session.
+        apply: Delete it.
+    """
+    owner = Owner(Scope.SYSTEM if system else Scope.SESSION, validation.name(session, "a key"))
+    counts, rewrite = cli.read(lambda db: (purges.count(db, owner), purges.rewrite_due(db)))
+    if not (any(counts.values()) or rewrite):
+        raise NotFound(f"The {owner.scope} {owner.key} has nothing in {cli.state_dir}.")
+    said = ", ".join(f"{name} {count}" for name, count in counts.items())
+    if not apply:
+        say(f"Would delete: {said}. Add --apply to do it.")
+        return
+    async with cli.open_host() as host:
+        await (host.system if system else host.session)(owner.key).purge()
+    say(f"Deleted: {said}.")
 
 
 async def notify(token: str, policy: str, /, *, cli: Cli) -> None:

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from creche.cli import formatting
-from creche.cli.commands import questions, steps
+from creche.cli.commands import budgets, questions, steps
 from creche.cli.formatting import instant
 from creche.cli.invocation import Cli
 from creche.cli.terminal import plain, say, say_json
 from creche.cli.tokens import task_named
+from creche.model import amounts
 from creche.model.journal import StepRecord
 from creche.model.reports.as_json import as_json
 from creche.model.reports.tracebacks import without_own_frames
 from creche.model.reports.waits import WaitReport
 from creche.model.task import TaskEvent, TaskRow
 from creche.model.text import clip
-from creche.storage import journal_entries
+from creche.storage import artifacts, journal_entries
 from creche.storage.db.ledger import Source
 from creche.storage.tasks import queries
 
@@ -31,6 +32,8 @@ class _Shown(NamedTuple):
     arguments: dict[str, Any]
     steps: list[StepRecord]
     history: list[TaskEvent]
+    spending: budgets.Spending
+    files: str | None
 
 
 def show(token: str, /, *, json: bool = False, cli: Cli) -> None:
@@ -43,20 +46,23 @@ def show(token: str, /, *, json: bool = False, cli: Cli) -> None:
 
     def query(db: Source) -> _Shown:
         task = task_named(db, token)
+        files = artifacts.existing(cli.ledger, task)
         return _Shown(
             task,
             cli.waits(db, [task.task_id])[task.task_id],
             steps.arguments_of(db, task),
             journal_entries.steps(db, task),
             queries.history(db, task.task_id),
+            budgets.spending_of(db, task.first_id),
+            None if files is None else str(files),
         )
 
     shown = cli.read(query)
     if json:
         say_json(_shape(shown))
         return
-    task, waits, given, taken, history = shown
-    say("Background task:", *_fields(task, waits))
+    _, waits, given, taken, history, *_ = shown
+    say("Background task:", *_fields(shown))
     for question in waits.questions:
         say(*questions.lines_of(question, cli.now()))
     if given:
@@ -76,10 +82,13 @@ def _shape(shown: _Shown) -> dict[str, Any]:
         shape["questions"] = list(map(as_json, waits.questions))
     if task.definition is not None:
         shape |= {"arguments": shown.arguments, "steps": list(map(as_json, shown.steps))}
+    extras = {"usage": shown.spending.spent, "budget": shown.spending.budget}
+    shape |= {key: value for key, value in (*extras.items(), ("artifacts", shown.files)) if value}
     return shape | {"history": list(map(as_json, shown.history))}
 
 
-def _fields(task: TaskRow, waits: WaitReport) -> Iterator[str]:
+def _fields(shown: _Shown) -> Iterator[str]:
+    task, waits = shown.task, shown.waits
     advice = "; `creche maintenance --apply` recovers it" if waits.host_dead else ""
     yield from formatting.fields(
         {
@@ -116,6 +125,10 @@ def _fields(task: TaskRow, waits: WaitReport) -> Iterator[str]:
             "retryOf": task.retry_of,
             "retriedAs": task.retried_as,
             "waiting": waits.description and waits.description + advice,
+            "pausedAt": instant(task.paused_at),
+            "usage": amounts.in_words(shown.spending.spent),
+            "budget": amounts.in_words(shown.spending.budget),
+            "artifacts": shown.files,
             "unreadable": task.unreadable,
             "cancelRequestedAt": instant(task.cancel_requested_at),
             "cancelRefusal": task.cancel_refusal,

@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import creche
+from creche.cli.commands.budgets import parse_caps
 from creche.cli.commands.run import OWNER, TIMED_OUT, failure
 from creche.cli.invocation import Cli
 from creche.cli.options import seconds
@@ -33,6 +34,7 @@ def spawn(
     priority: int = 0,
     notify: str | None = None,
     timeout: str | None = None,
+    budget: list[str] | None = None,
     wait: bool = False,
     json: bool = False,
     cli: Cli,
@@ -53,6 +55,7 @@ def spawn(
         priority: Among queued tasks, the higher starts first.
         notify: done_only, state_changes or silent.
         timeout: In place of the definition's: seconds, or as in 90s, 5m, 2h.
+        budget: The most that it and its descendants may be charged, as in usd=5. Repeat for more.
         wait: Wait for it to end, and print its result as JSON. Ctrl-C leaves it running.
         json: Print its record as JSON, in place of the id or the result.
     """
@@ -75,6 +78,7 @@ def spawn(
             priority=priority,
             notify=notify,
             timeout=None if timeout is None else seconds(timeout, "--timeout"),
+            budget={u: n for u, n in parse_caps(*budget or ()).items() if n is not None},
         )
         record = cli.read(lambda db: queries.require(db, handle.id)).public()
         if record.active and not any(

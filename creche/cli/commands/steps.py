@@ -8,6 +8,7 @@ from creche.cli.invocation import Cli
 from creche.cli.tables import show_table
 from creche.cli.terminal import plain, say, say_json
 from creche.cli.tokens import task_named
+from creche.model import amounts
 from creche.model.enums import StepStatus
 from creche.model.journal import StepRecord
 from creche.model.reports.as_json import as_json
@@ -68,6 +69,7 @@ def argument_lines(given: Mapping[str, Any], limit: int = 200) -> Iterator[str]:
 
 
 def show_steps(found: Sequence[StepRecord]) -> None:
+    usage = [amounts.in_words(step.usage) for step in found]
     show_table(
         {
             "#": [str(step.position) for step in found],
@@ -75,6 +77,7 @@ def show_steps(found: Sequence[StepRecord]) -> None:
             "Status": [step.status for step in found],
             "Tries": [str(step.tries) for step in found],
             "Took": list(map(_took, found)),
+            **({"Usage": usage} if any(usage) else {}),
             "Outcome": list(map(_outcome, found)),
         },
         spare=("Took", "Tries"),

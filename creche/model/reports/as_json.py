@@ -10,6 +10,8 @@ from typing import Any
 
 import attrs
 
+from creche.model.admission import Rate, RateReport
+from creche.model.chunks import Chunk
 from creche.model.cron import CronJob
 from creche.model.enums import StepStatus
 from creche.model.errors import InvalidInput
@@ -40,6 +42,9 @@ Shaped = (
     | Wait
     | WaitReport
     | StepRecord
+    | Chunk
+    | Rate
+    | RateReport
     | HostReport
     | LaneReport
     | Throughput
@@ -133,6 +138,7 @@ def _task(task: TaskRecord) -> dict[str, Any]:
 _flow_fields = _fields(*_names(FlowRecord))
 _summary_fields = _fields(*_names(Summary))
 _audit_fields = _fields(*_names(AuditSummary))
+_chunk_fields = _fields("cursor", "step", "restart")
 _step_fields = _fields(*(name for name in _names(StepRecord) if name != "value"))
 
 
@@ -166,6 +172,7 @@ _SHAPES: Mapping[type, Callable[[Any], dict[str, Any]]] = {
     Summary: _summary,
     AuditSummary: _audit,
     StepRecord: _step,
+    Chunk: lambda chunk: _chunk_fields(chunk) | {"value": chunk.value},
     Question: _fields("short_id", *_names(Question)),
     Undelivered: _fields("why", *_names(Undelivered)),
     StatusReport: _fields("headline", "issues", *_names(StatusReport)),
@@ -180,6 +187,8 @@ _SHAPES: Mapping[type, Callable[[Any], dict[str, Any]]] = {
             WaitReport,
             HostReport,
             LaneReport,
+            Rate,
+            RateReport,
             Throughput,
         )
     },
