@@ -23,6 +23,10 @@ class Supervision:
         self._actor = run.actor
         self._task_id = run.actor.record.task_id
 
+    @property
+    def has_stream(self) -> bool:
+        return not self._run.task.remote
+
     def new_marker(self) -> str:
         return self._run.new_id()
 

@@ -10,7 +10,7 @@ import attrs
 from creche.actors.asyncio_bridge.either_loop import call_user, either_loop
 from creche.model.errors import CrecheError, InvalidInput
 from creche.supervisors.body.context import Context, supervision_of
-from creche.supervisors.commands.output import ProgressReporter, Tail, latest
+from creche.supervisors.commands.output import OutputEmitter, ProgressReporter, Tail, latest
 from creche.supervisors.commands.pipes import OnOutput, Stream
 from creche.supervisors.commands.process_tree import (
     Launch,
@@ -58,6 +58,7 @@ async def run_command(
     stdin: Stdin = subprocess.DEVNULL,
     on_output: OnOutput | None = None,
     show_output: bool = False,
+    emit: bool = True,
 ) -> CommandResult:
     """Run a command, with no shell, and report how much it has printed as progress.
 
@@ -73,6 +74,8 @@ async def run_command(
             at a time. While it is slow the command waits; if it raises, the command is stopped.
         show_output: Report the last line of the output instead. The task's session sees progress,
             so this is for a command that prints no secret.
+        emit: Add the output to the task's stream, and so to the ledger. A task in a remote lane
+            has no stream.
 
     Raises:
         CommandFailed: The exit code was not zero.
@@ -82,22 +85,27 @@ async def run_command(
     launch = Launch.check(argv, cwd, env)
     if not (stdin is None or stdin == subprocess.DEVNULL or _is_file(stdin)):
         raise InvalidInput("stdin must be an open file, a file descriptor, or None to inherit it")
-    if not isinstance(show_output, bool):
-        raise InvalidInput(f"show_output must be True or False; got {show_output!r}")
-    tail = Tail()
+    for name, flag in (("show_output", show_output), ("emit", emit)):
+        if not isinstance(flag, bool):
+            raise InvalidInput(f"{name} must be True or False; got {flag!r}")
+    supervision, tail = supervision_of(ctx), Tail()
+    emitter, emit = OutputEmitter(ctx, tail), emit and supervision.has_stream
     progress = ProgressReporter(
         ctx, lambda: _last_line(str(tail)) if show_output else _amount(tail.size)
     )
 
     async def take(stream: Stream, data: bytes) -> None:
-        tail.add(stream, data)
+        text = tail.add(stream, data)
+        if emit:
+            emitter.add(text)
         progress.changed()
         if data and on_output is not None:
             await call_user(on_output, stream, data)
 
     async with (
-        supervision_of(ctx).working(),
+        supervision.working(),
         progress.reporting(),
+        emitter.reporting(),
         open_tree(ctx, launch, stdin=stdin, on_output=take) as process,
     ):
         exit_code = await process.wait()
