@@ -1,7 +1,7 @@
 """Call code that a host plugged in, without letting it fail or hang an actor."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -57,6 +57,14 @@ class CheckedTracer(Tracer):
 
     def step(self, task: TaskRecord, name: str, /) -> AbstractContextManager[object]:
         return _Span(self._tracer, self._tracer.step(task, name), "step")
+
+    def charged(self, task: TaskRecord, spent: Mapping[str, float], /) -> None:
+        # The charge stands, so a fault here must not make the step run and spend again.
+        try:
+            if hasattr(self._tracer, "charged"):
+                self._tracer.charged(task, spent)
+        except Exception as error:
+            log_raise("tracer.charged", error)
 
     def delivery(self, task: TaskRecord, notice: Notice, /) -> AbstractContextManager[object]:
         return _Span(self._tracer, self._tracer.delivery(task, notice), "delivery")

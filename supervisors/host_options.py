@@ -105,7 +105,7 @@ class _Untraced(Tracer):
 def _tracer(given: Tracer | None) -> Tracer:
     if given is None:
         return _Untraced()
-    return CheckedTracer(_offering(given, "tracer", Tracer, "headers"))
+    return CheckedTracer(_offering(given, "tracer", Tracer, "headers", "charged"))
 
 
 def _serves(given: object) -> str | None:

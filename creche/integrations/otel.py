@@ -1,12 +1,14 @@
 """OpenTelemetry spans for attempts, steps and deliveries.
 
-Spans leave the machine, so they hold ids and the names in the code, and nothing that a task was
-given or gave: no argument, result, label, session key or exception message.
+Spans leave the machine, so they hold ids, usage and the names in the code, and nothing that a task
+was given or gave: no argument, result, label, session key or exception message.
 """
 
 import contextlib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from fractions import Fraction
 from typing import final
 
 import trio
@@ -24,6 +26,10 @@ __all__ = ["OpenTelemetryTracer"]
 # Not the global propagator, which would also store baggage, whatever that holds.
 _W3C = TraceContextTextMapPropagator()
 _HEADERS = ("traceparent", "tracestate")
+#: The attempt and the steps that the running code is in, each with its usage so far.
+_open: ContextVar[tuple[tuple[trace.Span, dict[str, Fraction]], ...]] = ContextVar(
+    "creche_spans", default=()
+)
 
 
 @final
@@ -50,6 +56,14 @@ class OpenTelemetryTracer(creche.Tracer):
     def step(self, task: creche.TaskRecord, name: str, /) -> AbstractContextManager[object]:
         return self._span(f"step {name}", trace.SpanKind.INTERNAL, None, _identity(task))
 
+    def charged(self, task: creche.TaskRecord, spent: Mapping[str, float], /) -> None:
+        for span, usage in _open.get():
+            if span.is_recording():
+                for unit, amount in spent.items():
+                    # As in the ledger, a float counts as the decimal that it prints as.
+                    total = usage[unit] = usage.get(unit, 0) + Fraction(str(amount))
+                    span.set_attribute(f"creche.usage.{unit}", float(total))
+
     def delivery(
         self, task: creche.TaskRecord, notice: creche.Notice, /
     ) -> AbstractContextManager[object]:
@@ -73,6 +87,9 @@ class OpenTelemetryTracer(creche.Tracer):
         with self._tracer.start_as_current_span(
             name, parent, kind, attributes, record_exception=False, set_status_on_exception=False
         ) as span:
+            # Only a step, which has no parent of its own, counts towards the spans around it.
+            outer = _open.get()
+            _open.set((*(outer if parent is None else ()), (span, {})))
             try:
                 yield
             except BaseException as error:
@@ -82,6 +99,8 @@ class OpenTelemetryTracer(creche.Tracer):
                     span.set_attribute("error.type", error_type)
                     span.set_status(trace.StatusCode.ERROR)
                 raise
+            finally:
+                _open.set(outer)
             span.set_attribute("creche.outcome", "succeeded")
 
 

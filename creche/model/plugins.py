@@ -140,6 +140,10 @@ class Tracer(Protocol):
         """Entered around each step that is not replayed."""
         return _UNTRACED
 
+    def charged(self, task: TaskRecord, spent: Mapping[str, float], /) -> None:
+        """Called inside an attempt or a step, once a charge is durable. A replay makes none."""
+        return
+
     def delivery(self, task: TaskRecord, notice: Notice, /) -> AbstractContextManager[object]:
         """Entered around each send through a channel."""
         return _UNTRACED

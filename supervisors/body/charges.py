@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import trio
 
+from creche.model import amounts
 from creche.model.amounts import Amounts
 from creche.model.enums import StepStatus
 from creche.model.errors import InvalidInput
@@ -55,3 +56,4 @@ async def _commit(run: Run, spent: Amounts, inside: Try | None, entry: Entry | N
                 journal_entries.record(tx, task, entry)
 
     await run.commit(charge)
+    run.tracer.charged(run.actor.record.public(), amounts.public(spent))

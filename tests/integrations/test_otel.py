@@ -248,3 +248,70 @@ async def test_headers_that_cannot_be_sent_fail_the_call_and_name_the_tracer(sta
 
     with pytest.raises(creche.TaskFailed, match=r"tracer\.headers\(\) must"):
         await result_of(state, body, Faulty())
+
+
+def usage_of(span):
+    prefix = "creche.usage."
+    return {k.removeprefix(prefix): v for k, v in span.attributes.items() if k.startswith(prefix)}
+
+
+@pytest.mark.parametrize("loop", ["trio", "asyncio"])
+async def test_a_charge_counts_exactly_on_its_steps_and_its_attempt(state, otel, loop):
+    async def body(ctx):
+        async def inner():
+            with otel.span("a library's own"):
+                await ctx.charge(usd=0.1, Tokens=5)
+
+        async def outer():
+            await ctx.charge(usd=0.2)
+            await ctx.step("inner", inner)
+
+        await ctx.step("outer", outer)
+        await ctx.step("free", lambda: 1)
+        await ctx.charge(tokens=2)
+
+    await result_of(state, body, otel.tracer, loop=loop)
+    assert {span.name: usage_of(span) for span in otel.spans} == {
+        "a library's own": {},
+        "step inner": {"usd": 0.1, "tokens": 5},
+        "step outer": {"usd": 0.3, "tokens": 5},
+        "step free": {},
+        "attempt job": {"usd": 0.3, "tokens": 7},
+    }
+
+
+async def test_the_attempts_of_a_tree_add_up_to_its_usage_across_a_retry(traced, otel):
+    @creche.task
+    async def helper(ctx) -> None:
+        await ctx.charge(usd=4)
+
+    @creche.task(resume=True, retry=creche.Retry(2))
+    async def job(ctx) -> None:
+        async def flaky():
+            await ctx.charge(usd=2)
+            if ctx.attempt == 1:
+                raise OSError
+
+        await ctx.charge(usd=1)
+        await (await ctx.spawn(helper())).wait()
+        await ctx.step("flaky", flaky)
+
+    async with traced(tasks=[job, helper]) as host:
+        handle = await host.session("s").spawn(job())
+        await handle.result()
+        assert await host.usage(handle.id) == {"usd": 9}
+    attempts = otel.named(f"attempt {job.name}") + otel.named(f"attempt {helper.name}")
+    assert [usage_of(span)["usd"] for span in attempts] == [3, 2, 4]
+
+
+async def test_a_tracer_that_raises_at_a_charge_does_not_fail_the_step(state, caplog):
+    class Faulty(creche.Tracer):
+        def charged(self, task, spent):
+            raise RuntimeError
+
+    async def body(ctx):
+        await ctx.step("pay", functools.partial(ctx.charge, usd=1))
+        return "paid"
+
+    assert await result_of(state, body, Faulty()) == "paid"
+    assert "tracer.charged" in caplog.text

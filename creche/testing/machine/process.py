@@ -252,6 +252,10 @@ class Border(Tracer):
     def headers(self) -> Mapping[str, str]:
         return getattr(self._inner, "headers", dict)()
 
+    def charged(self, task: TaskRecord, spent: Mapping[str, float], /) -> None:
+        if hasattr(self._inner, "charged"):
+            self._inner.charged(task, spent)
+
     @contextlib.contextmanager
     def attempt(self, task: TaskRecord, /) -> Iterator[Any]:
         self._require_alive()
