@@ -1,5 +1,7 @@
 """``redeliver``, ``dismiss`` and ``undelivered``."""
 
+import contextlib
+
 import attrs
 import pytest
 import trio
@@ -7,6 +9,7 @@ from delivery_tools import DONE, DOWN, TASKS, delivery_of, run, stuck, work
 from doubles import DAY, DIRECT, HOUR, MAIN, Chat, report, settle, texts
 
 import creche
+from creche.testing import sweep_crashes
 
 ONE_TRY = creche.Settings(send_attempts=1)
 
@@ -236,3 +239,39 @@ async def test_the_list_is_paged_and_a_session_sees_only_its_own(host, session, 
 async def test_a_bad_page_is_refused(host, options):
     with pytest.raises(creche.InvalidInput, match=next(iter(options))):
         await host.undelivered(**options)
+
+
+@creche.task(resume=True)
+async def kept(ctx) -> None: ...
+
+
+async def a_recipient_is_held_then_gone_then_mended(sim):
+    """Gives under how many keys the wanted notice arrived, and what is left undelivered."""
+    chat, refusals = Chat(), [{"retry_after": 2}, {"final": True}]
+
+    async def refuse():
+        if refusals:
+            raise creche.SendFailed("no", hold_recipient=True, **refusals.pop(0))
+
+    async def operate(host):
+        session = host.session(MAIN, origin=DIRECT)
+        wanted, unwanted = [await run(session, kept(), key=key) for key in "ab"]
+        await sim.advance(5)
+        with contextlib.suppress(creche.Conflict):  # a crash hid the refusal, and it was delivered
+            await host.dismiss(unwanted)
+        if await delivery_of(host, wanted) == "failed":
+            await host.redeliver(wanted)
+        await sim.advance(5)
+        return wanted, await host.undelivered()
+
+    chat.trouble, done = refuse, None
+    while done is None:
+        async with sim.open_host(tasks=[kept], channels={"chat": chat}) as host:
+            done = await operate(host)
+    wanted, left = done
+    return len({notice.key for notice in chat.sent if notice.task_id == wanted}), left
+
+
+def test_no_crash_loses_or_doubles_a_notice_that_is_held_and_redelivered():
+    runs = sweep_crashes(a_recipient_is_held_then_gone_then_mended, power=True)
+    assert (len(runs) > 20, runs) == (True, [(1, [])] * len(runs))
