@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import functools
 import json
+import random
 import sys
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
@@ -139,8 +141,84 @@ async def large(state: Path, one_string: int) -> Figures:
     return figures
 
 
+async def emit(state: Path, tasks: int, chunks: int, in_asyncio: int) -> Figures:
+    """The time for each chunk, until all are durable; and then to read one task's."""
+
+    @creche.task(resume=True, loop="asyncio" if in_asyncio else "trio")
+    async def talker(ctx: Context, count: int) -> None:
+        async def say() -> None:
+            for number in range(count):
+                await ctx.emit(f" token{number}")
+
+        await ctx.step("say", say)
+
+    async with creche.open_host(state, tasks=[talker]) as host:
+        spawn = functools.partial(host.session(SESSION).spawn, notify="silent")
+        await (await spawn(talker(1))).result()
+        watch = Stopwatch()
+        await creche.gather(handles := [await spawn(talker(chunks)) for _ in range(tasks)])
+        figures = watch.each("chunk", tasks * chunks)
+        watch.restart()
+        require(len([chunk async for chunk in handles[0].stream()]) == chunks, "chunks were lost")
+        return figures | watch.each("read", chunks)
+
+
+async def chunk_delay(state: Path, tasks: int, chunks: int) -> Figures:
+    """From ``emit`` to a reader in the same host, with each task at 50 tokens a second."""
+    delays: list[float] = []
+
+    @creche.task
+    async def talker(ctx: Context) -> None:
+        for _ in range(chunks):
+            await trio.sleep(random.uniform(0, 0.04))
+            await ctx.emit(time.perf_counter())
+
+    async with creche.open_host(state, tasks=[talker]) as host:
+
+        async def follow() -> None:
+            async for chunk in (await host.session(SESSION).spawn(talker())).stream():
+                delays.append((time.perf_counter() - chunk.value) * 1000)
+
+        await repeat(tasks, follow, tasks)
+    delays.sort()
+    return {"p50_ms": delays[len(delays) // 2], "p99_ms": delays[len(delays) * 99 // 100]}
+
+
+async def controlled(state: Path, tasks: int, at_once: int, blocks: int) -> Figures:
+    """A step of `agent_loop` as it is, with a charge, with a rate, and with both in a budget."""
+    model = scripted_model(blocks, sdk=False)
+
+    @creche.task(resume=True)
+    async def agent(ctx: Context, how: str) -> int:
+        async def charged(messages: Any) -> Any:
+            await ctx.charge(usd=0.003, tokens=1200)
+            return await model(messages)
+
+        call = functools.wraps(model)(charged) if how in ("charge", "all") else model
+        rate = "api" if how in ("rate", "all") else None
+        reserve = {"usd": 0.01} if how == "all" else None
+        step = functools.partial(ctx.step, "model", call, rate=rate, reserve=reserve)
+        return await converse(step, TURNS)
+
+    figures, rates = {}, {"api": creche.Rate(1_000_000, per=60)}
+    async with creche.open_host(state, tasks=[agent], rates=rates) as host:
+
+        async def run(how: str) -> None:
+            budget = {"usd": 5} if how == "all" else None
+            handle = await host.session(SESSION).spawn(agent(how), notify="silent", budget=budget)
+            require(await handle.result() == TURNS * blocks, "wrong result")
+
+        await repeat(at_once, functools.partial(run, "all"), at_once)
+        for how in ("plain", "charge", "rate", "all"):
+            watch = Stopwatch()
+            await repeat(tasks, functools.partial(run, how), at_once)
+            figures.update(watch.each(how, tasks * TURNS))
+    return figures
+
+
 WORKLOADS: dict[str, Callable[..., Awaitable[Figures]]] = {
-    workload.__name__: workload for workload in (agent_loop, replay, fan_out, large)
+    workload.__name__: workload
+    for workload in (agent_loop, replay, fan_out, large, emit, chunk_delay, controlled)
 }
 
 if __name__ == "__main__":

@@ -104,8 +104,25 @@ async def large(one_string: int) -> Figures:
     return figures
 
 
+async def emit(tasks: int, chunks: int) -> Figures:
+    @DBOS.step()
+    async def say() -> None:
+        for number in range(chunks):
+            await DBOS.write_stream_async("out", f" token{number}")
+
+    @DBOS.workflow()
+    async def talker() -> None:
+        await say()
+
+    DBOS.launch()
+    watch = Stopwatch()
+    for handle in [await DBOS.start_workflow_async(talker) for _ in range(tasks)]:
+        await handle.get_result()
+    return watch.each("chunk", tasks * chunks)
+
+
 WORKLOADS: dict[str, Callable[..., Coroutine[None, None, Figures]]] = {
-    workload.__name__: workload for workload in (agent_loop, replay, fan_out, large)
+    workload.__name__: workload for workload in (agent_loop, replay, fan_out, large, emit)
 }
 
 

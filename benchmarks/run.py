@@ -53,6 +53,10 @@ class Bench:
     def creche(self, name: str, *numbers: int, keep: str | None = None) -> Trial:
         return self._script("workloads.py", name, *numbers, keep=keep)
 
+    def ours(self, name: str, *numbers: int) -> Trial:
+        """A measurement of `agent_work.py` that has no peer."""
+        return self._script("agent_work.py", name, *numbers)
+
     def agent_work(
         self, name: str, ours: Sequence[int], theirs: Sequence[int]
     ) -> dict[str, Figures]:
@@ -149,6 +153,37 @@ def fan_out(bench: Bench) -> Iterator[Row]:
     ):
         ours, stock, tuned = (figures[f"{run}_{bench.clock}"] for figures in found.values())
         yield Row(work, f"{ours:.2f} ms (DBOS, of 500: {stock:.2f}, tuned {tuned:.2f})")
+
+
+def streams(bench: Bench) -> Iterator[Row]:
+    found = bench.agent_work("emit", (100, 2000, 0), (100, 20))
+    ours, *peers = (1000 / figures[f"chunk_{bench.clock}"] for figures in found.values())
+    measured = f"{ours:,.0f}/s: {ours / max(peers):.0f}x DBOS's `write_stream` ({max(peers):,.0f})"
+    yield Row("Chunks emitted by 100 tasks", measured)
+    more = bench.medians(
+        {
+            "asyncio": bench.ours("emit", 100, 500, 1),
+            **{tasks: bench.ours("chunk_delay", tasks, 150) for tasks in (1, 100)},
+        }
+    )
+    yield Row("The same, on asyncio", f"{1000 / more['asyncio'][f'chunk_{bench.clock}']:,.0f}/s")
+    for tasks in (1, 100):
+        work = f"From `emit` to its reader, {tasks} at once at 50 chunks a second"
+        yield Row(work, "p50 {p50_ms:.1f} ms, p99 {p99_ms:.1f} ms".format(**more[tasks]))
+
+
+def controls(bench: Bench) -> Iterator[Row]:
+    sizes = {48: 192, 1: 24}
+    found = bench.medians({n: bench.ours("controlled", sizes[n], n, SMALL) for n in sizes})
+    for at_once, figures in found.items():
+        charge, rate, both = (
+            figures[f"{how}_{bench.clock}"] / figures[f"plain_{bench.clock}"] - 1
+            for how in ("charge", "rate", "all")
+        )
+        yield Row(
+            f"Added to a step of 3 KB, {at_once} at once",
+            f"a charge {charge:.0%}, a rate {rate:.0%}, both with a reservation {both:.0%}",
+        )
 
 
 def throughput(bench: Bench) -> Iterator[Row]:
@@ -298,7 +333,7 @@ LEADING: dict[str, Section] = {
 }
 SECTIONS: dict[str, Section] = LEADING | {
     section.__name__: section
-    for section in (slow_disk, reported, steps, cancel, loop, size, steady)
+    for section in (streams, controls, slow_disk, reported, steps, cancel, loop, size, steady)
 }
 
 

@@ -74,7 +74,7 @@ def admit(tx: Transaction, task: TaskRow, request: Request, *, again: bool) -> A
         waits.open_wait(tx, task, wait := Wait(id=request.id, on=held.on))
         return wait
     wait = Wait(id=request.id, on=held.on, name=rate)
-    turn = waits.Turn(rates.next_turn(rate, task), session=accounts.of_session(task.owner))
+    turn = waits.QueuePlace(rates.next_turn(rate, task), session=accounts.of_session(task.owner))
     waits.open_wait(tx, task, wait, rate, turn=turn)
     tx.review(Waiting.RATE, rate)
     return wait
@@ -85,7 +85,7 @@ def _wait_for_budget(
 ) -> Wait:
     capped = families.latest_try(tx, account.account_id) or task
     wait = Wait(id=wait_id, on=Waiting.BUDGET, name=capped.short_id)
-    turn = waits.Turn(_ENCLOSED if need.enclosing else _PLAIN, need=json.dumps(need))
+    turn = waits.QueuePlace(_ENCLOSED if need.enclosing else _PLAIN, need=json.dumps(need))
     waits.open_wait(tx, task, wait, account.account_id, turn=turn)
     if is_used_up(account, need):
         _tell(tx, account)

@@ -45,7 +45,7 @@ def delete_some(tx: Transaction, owner: Owner) -> bool | None:
     some = tx.tasks(f"WHERE task_id IN ({ids})", owner)
     retention.remove(tx, some)
     for origin in {task.requester_origin for task in some if task.requester_origin}:
-        _forget_recipient(tx, origin)
+        _forget_errors(tx, origin)
     rates.forget_tasks(tx, [task.task_id for task in some])
     if len(some) == _PER_COMMIT:
         return True
@@ -56,11 +56,15 @@ def delete_some(tx: Transaction, owner: Owner) -> bool | None:
     return False
 
 
-def _forget_recipient(tx: Transaction, origin: Origin) -> None:
-    """Its row may quote a channel's errors. One that other notices wait for keeps its pause."""
-    its, whose = "channel = ?1 AND recipient = ?2", (origin.channel, notices.recipient_of(origin))
-    waiting = f"SELECT 1 FROM notices WHERE {its}"
-    tx.write(f"DELETE FROM recipients WHERE {its} AND NOT EXISTS ({waiting})", whose)
+def _forget_errors(tx: Transaction, origin: Origin) -> None:
+    """Its row may quote a channel's errors. Other sessions may share it, so its hold stays."""
+    tx.write(
+        """
+        UPDATE recipients SET held_for = NULL, gone = iif(gone IS NULL, NULL, 'it is gone')
+        WHERE channel = ? AND recipient = ?
+        """,
+        (origin.channel, notices.recipient_of(origin)),
+    )
 
 
 def rewrite_due(db: Source) -> int | None:

@@ -41,7 +41,7 @@ _OPEN = """
 """
 
 
-class Turn(NamedTuple):
+class QueuePlace(NamedTuple):
     """Where a step stands among those that wait for one budget or rate."""
 
     number: int | None = None
@@ -58,7 +58,7 @@ def open_wait(
     address: str | None = None,
     schema: str | None = None,
     *,
-    turn: Turn = Turn(),  # noqa: B008 - a tuple
+    turn: QueuePlace = QueuePlace(),  # noqa: B008 - a tuple
 ) -> TaskRow:
     """``address`` is what ends it: a signal, a task, `children_of` one, an account or a rate."""
     about = (wait.id, task.task_id, wait.on, wait.name, address)
