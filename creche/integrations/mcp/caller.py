@@ -1,5 +1,6 @@
 """One request's way to the session, and back to the client that sent it."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import attrs
@@ -14,6 +15,23 @@ from creche.integrations.mcp.replies import clip, encodable
 GLANCE = 0.25
 # Seconds between notifications when nothing changes. A client may restart its timeout at each.
 _HEARTBEAT = 10
+_MOST_TOLD = 10_000
+
+
+@attrs.define
+class ToldOnce:
+    """What the model has heard of and can do nothing about, such as a question for the person."""
+
+    _told: set[Hashable] = attrs.Factory(set)
+
+    def any_new(self, matters: Iterable[Hashable]) -> bool:
+        """Whether any of these is news. From now on, none is."""
+        current = set(matters)
+        news = not current <= self._told
+        if len(self._told) > _MOST_TOLD:  # at worst, the model hears of something twice
+            self._told.clear()
+        self._told |= current
+        return news
 
 
 @attrs.define
@@ -21,6 +39,7 @@ class McpCaller:
     session: creche.Session[Any]
     request: ServerRequestContext[Any]
     elicitor: Elicitor
+    told: ToldOnce
     #: The operator lets the model answer questions.
     allow_answers: bool
     _reports: int = 0

@@ -31,8 +31,6 @@ class _Asking:
     responses: int = 0
     misfit: str | None = None
     stage: Literal["open", "answering", "answered", "dismissed"] = "open"
-    #: ``wait_for_task`` has told the model of it.
-    told: bool = False
 
 
 def shows_forms(request: ServerRequestContext[Any]) -> bool:
@@ -95,14 +93,6 @@ class Elicitor:
     def ask_again(self, questions: Iterable[creche.Question]) -> None:
         for question in filter(self.dismissed, questions):
             self._state(question.id).stage = "open"
-
-    def are_news(self, questions: Iterable[creche.Question]) -> bool:
-        """Whether any of these is seen here for the first time."""
-        states = [self._keep(question.id) for question in questions]
-        news = not all(state.told for state in states)
-        for state in states:
-            state.told = True
-        return news
 
     def _key(self, question_id: str) -> str:
         return f"{question_id}#{self._mark}.{self._state(question_id).responses}"

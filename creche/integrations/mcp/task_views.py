@@ -1,5 +1,6 @@
 """A task as the model reads it, and the schema of that."""
 
+import itertools
 import json
 from datetime import UTC, datetime
 from typing import Any
@@ -24,13 +25,16 @@ from creche.integrations.mcp.replies import (
 )
 
 TIME: Json = {"type": "string", "format": "date-time"}
+_AMOUNTS: Json = {"type": "object", "additionalProperties": {"type": "number"}}
+_LIMITS = (creche.Waiting.BUDGET, creche.Waiting.RATE)
 IDENTITY: Json = {"task": TEXT, "status": TEXT | {"enum": list(map(str, creche.Status))}}
 #: What `outline` may give beside `IDENTITY`.
 OUTLINE: Json = {
     **dict.fromkeys(("title", "waiting", "progress", "summary", "error"), TEXT),
-    **dict.fromkeys(("blocked", "stop_unconfirmed", "host_dead"), FLAG),
+    **dict.fromkeys(("paused", "blocked", "stop_unconfirmed", "host_dead"), FLAG),
     **dict.fromkeys(("retry_of", "retried_as", "parent"), TEXT),
     **dict.fromkeys(("created", "ended"), TIME),
+    "usage": _AMOUNTS,
 }
 _QUESTION = object_of(
     {"id": TEXT, "signal": TEXT, "prompt": TEXT, "accepts": list_of(TEXT)},
@@ -40,6 +44,7 @@ _QUESTION = object_of(
 DETAIL = object_of(
     IDENTITY,
     OUTLINE
+    | {"budget": _AMOUNTS, "held_by": TEXT | {"enum": ["pause", *map(str, _LIMITS)]}}
     | {"question": _QUESTION, "other_questions": list_of(_QUESTION), "unlisted_questions": COUNT}
     | {"result": ANY_VALUE, "result_part": TEXT, "result_length": COUNT, "next_offset": COUNT},
 )
@@ -51,13 +56,22 @@ class TaskSnapshot:
     waits: creche.WaitReport
     #: Its own waits for a signal, and then its descendants' questions, which hold it up too.
     questions: list[creche.Question]
+    #: The pause, budget or rate that holds up it or one of its latest descendants.
+    held_by: creche.Waiting | None = None
 
     @classmethod
     async def read(cls, session: creche.Session[Any], token: str) -> "TaskSnapshot":
         record = await require(session, token)
         waits = await session.waits(record)
-        below = await _asked_below(session, record.task_id) if record.active else []
-        return cls(record, waits, [*waits.questions, *below])
+        if not record.active:
+            return cls(record, waits, [])
+        running = await session.list(under=record.task_id, status="running", limit=BATCH)
+        below = [task for task in running if task.task_id != record.task_id]
+        asked_below = await _asked_below(session, record.task_id) if below else []
+        causes = {wait.on for wait in waits.waits} | {t.waiting_on for t in (record, *below)}
+        limit = next((cause for cause in _LIMITS if cause in causes), None)
+        held_by = creche.Waiting.PAUSE if record.paused else limit
+        return cls(record, waits, [*waits.questions, *asked_below], held_by)
 
     @property
     def headline(self) -> str:
@@ -67,6 +81,8 @@ class TaskSnapshot:
             return record.reason or record.error or record.terminal_summary or str(record.status)
         if prompt := next((q.prompt for q in self.questions if q.prompt), None):
             return f"waiting for an answer: {prompt}"
+        if self.held_by is not None and self.held_by != record.waiting_on:
+            return "paused" if record.paused else f"some of its work waits for a {self.held_by}"
         return self.waits.description or record.progress_summary or str(record.status)
 
 
@@ -78,7 +94,9 @@ async def require(session: creche.Session[Any], token: str) -> creche.TaskRecord
 
 async def detail(caller: McpCaller, task: TaskSnapshot, offset: int = 0) -> Json:
     record = task.record
-    reply = outline(record, task.waits, EXCERPT)
+    reply = await outline(caller.session, record, task.waits, EXCERPT)
+    budget = await caller.session.budget(record.task_id)
+    reply |= present(budget=_some_units(budget), held_by=task.held_by)
     if task.questions:
         reply["question"], *others = (_question(caller, record, q) for q in task.questions[:BATCH])
         unlisted = len(task.questions[BATCH:])
@@ -89,7 +107,13 @@ async def detail(caller: McpCaller, task: TaskSnapshot, offset: int = 0) -> Json
     return reply
 
 
-def outline(record: creche.TaskRecord, waits: creche.WaitReport, limit: int) -> Json:
+async def outline(
+    session: creche.Session[Any], record: creche.TaskRecord, waits: creche.WaitReport, limit: int
+) -> Json:
+    try:
+        usage = await session.usage(record.task_id)
+    except creche.NotFound:  # it was pruned a moment ago
+        usage = {}
     texts = {
         "title": record.label or record.task,
         "waiting": waits.description,
@@ -101,6 +125,8 @@ def outline(record: creche.TaskRecord, waits: creche.WaitReport, limit: int) -> 
         task=record.task_id,
         status=record.status,
         **{name: clip(text, limit) for name, text in texts.items() if text},
+        paused=(record.active and record.paused) or None,
+        usage=_some_units(usage),
         blocked=record.terminal_outcome == "blocked" or None,
         stop_unconfirmed=record.stop_unconfirmed or None,
         host_dead=waits.host_dead or None,
@@ -117,12 +143,13 @@ def iso_time(millis: int | None) -> str | None:
 
 
 async def _asked_below(session: creche.Session[Any], task_id: str) -> list[creche.Question]:
-    running = await session.list(under=task_id, status=creche.Status.RUNNING, limit=2)
-    if all(task.task_id == task_id for task in running):
-        return []  # The search below reads every open question of the ledger.
     asking = await session.list(under=task_id, asking=True, oldest_first=True)
     reports = await session.waits(task for task in asking if task.task_id != task_id)
     return [q for report in reports for q in report.questions if q.prompt is not None]
+
+
+def _some_units(amounts: dict[str, float]) -> dict[str, float] | None:
+    return dict(itertools.islice(amounts.items(), BATCH)) or None
 
 
 def _page(result: object, offset: int) -> Json:

@@ -55,6 +55,7 @@ _HARMLESS = frozenset(
         "step",
         "sleep",
         "progress",
+        "budget",
     }
 )
 
@@ -116,7 +117,8 @@ class ListTasks(ToolRequest):
         found = await caller.session.list(status=self.status or None, limit=self.limit + 1)
         shown = found[: self.limit]
         reports = await caller.session.waits(shown)
-        tasks = [outline(task, waits, 200) for task, waits in zip(shown, reports, strict=True)]
+        pairs = zip(shown, reports, strict=True)
+        tasks = [await outline(caller.session, task, waits, 200) for task, waits in pairs]
         return {"tasks": tasks, "more": len(found) > self.limit}
 
 
@@ -124,6 +126,8 @@ class GetTask(ToolRequest):
     """A task's status and progress, the questions that it asks, or its result or error.
 
     question is the first that is open, and other_questions has any more.
+    usage is what it and its descendants have spent. held_by says if a pause, a budget or a rate
+    holds it up. A rate clears by itself; only the user can end a pause or raise a budget.
     A long result comes as text in parts: pass next_offset as offset to read on.
     """
 
@@ -162,7 +166,7 @@ class GetTaskHistory(ToolRequest):
 
 
 class WaitForTask(ToolRequest):
-    """Wait until a task ends or asks a question, or the time is up; then answer as get_task does.
+    """Wait until a task ends or needs you, or the time is up; then answer as get_task does.
 
     Running out of time does nothing to the task: wait again, or do something else meanwhile.
     """
@@ -269,7 +273,7 @@ class CancelTask(ToolRequest):
             # A refusal is a `Backing`'s error, as "Type: message". The model is shown only the
             # type.
             reason = reason.replace(refusal, refusal.partition(":")[0])
-        task = outline(record, await session.waits(record), EXCERPT)
+        task = await outline(session, record, await session.waits(record), EXCERPT)
         return present(cancelled=result.cancelled, reason=reason) | task
 
 

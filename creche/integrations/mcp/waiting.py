@@ -1,6 +1,7 @@
 """``wait_for_task``: report progress, and put questions to the person, until there is news."""
 
 import itertools
+from collections.abc import Hashable
 
 import trio
 from mcp import MCPError, types
@@ -49,7 +50,7 @@ async def wait_for_task(
                     request_state="|" * rounds,
                 )
             await _elicit(caller, handle.id, *next(iter(forms.items())))
-        elif _needs_the_model(caller, task) or trio.current_time() >= deadline:
+        elif await _needs_the_model(caller, task) or trio.current_time() >= deadline:
             break
         else:
             with trio.move_on_at(min(deadline, trio.current_time() + GLANCE)):
@@ -58,9 +59,15 @@ async def wait_for_task(
     return await detail(caller, task)
 
 
-def _needs_the_model(caller: McpCaller, task: TaskSnapshot) -> bool:
-    """The model hears once of a question that it cannot answer, and may then wait for the user."""
-    return caller.elicitor.are_news(task.questions) or any(
+async def _needs_the_model(caller: McpCaller, task: TaskSnapshot) -> bool:
+    """The model hears once of what only the user can settle, and may then wait for them."""
+    task_id = task.record.task_id
+    matters: list[Hashable] = [question.id for question in task.questions]
+    if task.held_by is creche.Waiting.PAUSE:
+        matters.append((task_id, task.record.paused_at))
+    elif task.held_by is creche.Waiting.BUDGET:
+        matters.append((task_id, *(await caller.session.budget(task_id)).items()))
+    return caller.told.any_new(matters) or any(
         caller.allow_answers or question.prompt is None for question in task.questions
     )
 
