@@ -60,6 +60,8 @@ class Dispatcher:
         self.on_interrupt = on_interrupt
         #: One for each task whose record names this host as its holder.
         self.actors: dict[str, TaskActor] = {}
+        #: Some task here waits for other hosts to leave it a slot in a shared lane.
+        self.bidding = trio_util.AsyncBool(False)
         guard_generators()
         trio.lowlevel.add_instrument(start_order.SPAWNS)
         self._isolation = Isolation(nursery)
@@ -150,6 +152,7 @@ class Dispatcher:
                 actor.slot.unsaved = False
                 actor.slot.refresh(moved=True)
         self._saving = {}
+        self.bidding.value = bool(self._lanes.shared.bidding)
         self._needs_commit.value = bool(self._to_save) or self._lanes.stirred or not committed
 
     @trio.lowlevel.enable_ki_protection
@@ -207,8 +210,8 @@ class Dispatcher:
                 owes = await self.registry.commit_retrying(alarms.has_work_ahead)
                 if changes.is_set():
                     continue
-                retrying = owes and self._lanes.intake is Intake.OWN
-                if not (retrying or self._needs_commit.value) and self._all_dormant():
+                owes = (owes or self.bidding.value) and self._lanes.intake is Intake.OWN
+                if not (owes or self._needs_commit.value) and self._all_dormant():
                     return
             await self.registry.next(TURN).wait()
 

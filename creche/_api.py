@@ -37,6 +37,7 @@ from creche.model.errors import (
 )
 from creche.model.flows import FlowCancelResult, FlowRecord
 from creche.model.journal import StepRecord, has_outcome
+from creche.model.lanes import Lane
 from creche.model.notices import Notice, NoticeState, SendFailed, Undelivered
 from creche.model.plugins import (
     Alive,
@@ -132,6 +133,7 @@ __all__ = [
     "HostReport",
     "HostStatistics",
     "InvalidInput",
+    "Lane",
     "LaneReport",
     "Lifecycle",
     "LifecycleWrapper",

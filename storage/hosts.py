@@ -35,6 +35,8 @@ def register(tx: Transaction, host: Incarnation) -> None:
         "INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
         (host.host_id, host.pid, host.birth, host.seen_at, *abilities),
     )
+    tx.lanes.shared.declare(tx)
+    tx.lanes.review(tx)
 
 
 def leave_settings(tx: Transaction) -> None:
@@ -81,6 +83,8 @@ def unregister(tx: Transaction, host_id: str) -> bool:
     if rows.exists(tx, "SELECT 1 FROM tasks WHERE holder = ?", (host_id,)):
         return False
     tx.write("DELETE FROM hosts WHERE host_id = ?", (host_id,))
+    if host_id != tx.host:
+        tx.lanes.review(tx)  # its limits and its bids have gone with it
     return True
 
 

@@ -9,37 +9,42 @@ waits are over, and then to queued tasks. So the commit that ends one task also 
 
 For example, in a lane with one slot, A runs and B is queued. A sleeps, and the commit that parks it
 starts B. When A wakes, its row says that it waits for the lane, until B ends or parks.
+
+`shared_lanes` adds a limit over all hosts, and `session_caps` passes over sessions at their limit.
 """
 
 from __future__ import annotations
 
 import collections
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from creche.model import end_of_run
-from creche.model.enums import Scope, Status, Waiting
+from creche.model.enums import Status, Waiting
 from creche.model.task import Owner, TaskRow
 from creche.model.transitions import Claim, Load, Park, Route, Unpark
-from creche.storage import notices, waits
+from creche.storage import lane_queue, notices, waits
 from creche.storage.db import rows
 from creche.storage.db.transaction import RunStart, Transaction
-from creche.storage.lane_queue import Intake, Queue
+from creche.storage.lane_queue import Intake, Queue, Queued
+from creche.storage.session_caps import Bookmark, Returning
+from creche.storage.shared_lanes import SharedLanes
 from creche.storage.tasks import after_run, payloads
 
 #: In place of a host's id, for every client. No host of that name is ever registered.
 CLIENT = "client"
 #: The most tasks that one transaction starts, which bounds the loop's work for one commit.
 _SLICE = 256
-#: The most sessions whose own queues one transaction looks at, unless one is at its cap.
+#: The most sessions whose own queues one transaction looks at, for fairness.
 _LOOKS = 16
+#: The most bids that a host leaves in a shared lane that has no free slot.
+_BIDS = 16
 #: After so many tasks that were parked have left one backlog, other tasks get every second slot.
 _CROWD = 64
 #: The intakes of a host that still accepts new tasks.
 _OPEN = (Intake.ALL, Intake.OWN)
 
-#: A lane, and the scope and key of an owner.
-_LaneOwner = tuple[str, Scope, str]
+_LaneOwner = tuple[str, Owner]
 
 
 class Lanes:
@@ -54,6 +59,7 @@ class Lanes:
         serves: str | None,
         session_slots: int | None,
         definitions: Collection[str],
+        shared: Sequence[str] = (),
     ) -> None:
         self.host = host
         self.slots = slots
@@ -65,18 +71,21 @@ class Lanes:
         #: The next transaction should look for tasks to start.
         self.stirred = False
         self.used: collections.Counter[str] = collections.Counter()
+        self.shared = SharedLanes(slots, shared)
         self._session_slots = session_slots
         self._definitions = frozenset(definitions)
-        self._queues = {
-            lane: Queue(lane, host=host, definitions=definitions, serves=serves)
-            for lane in (*slots, *remote)
-        }
+        self._names = lane_queue.names(definitions)
+        self._filled_for = self.intake
         self._occupants: dict[str, _LaneOwner] = {}
         self._shares: collections.Counter[_LaneOwner] = collections.Counter()
-        # Parked tasks that want their slots back, in the order they asked.
-        self._returning: dict[str, dict[str, None]] = {lane: {} for lane in slots}
+        self._returning = {lane: Returning() for lane in slots}
+        # Each session's slots over all lanes, and a place in each queue, if sessions have a cap.
+        self._held: collections.Counter[Owner] = collections.Counter()
+        self._bookmarks = {lane: Bookmark() for lane in slots if session_slots}
         # Lanes that may have queued tasks. In any other, a new task can start at once.
         self._backlog = set(slots)
+        # The last session whose own queue was looked at, in each lane.
+        self._rotation: dict[str, Owner | None] = {}
         # The turns that tasks which were parked have had since each lane's queue was last empty.
         self._parked_turns: collections.Counter[str] = collections.Counter()
 
@@ -87,42 +96,56 @@ class Lanes:
             if record.waiting_on is Waiting.LANE and lane in self.remote:
                 self.stirred = True  # it is yet to be routed
             return
+        if lane in self.shared.limits:
+            self.shared.note(record)
+            self.stirred = True
         ours = record.holder == self.host
         if ours and record.waiting_on is None:
             if task_id not in self._occupants:
-                share = self._occupants[task_id] = lane, record.scope_kind, record.owner_key
-                self.used[lane] += 1
-                self._shares[share] += 1
+                share = self._occupants[task_id] = lane, record.owner
+                self._count(share, +1)
         elif task_id in self._occupants:
-            share = self._occupants.pop(task_id)
-            self.used[lane] -= 1
-            self._shares[share] -= 1
-            if not self._shares[share]:
-                del self._shares[share]
+            self._count(self._occupants.pop(task_id), -1)
             if record.parent_task_id is not None:
                 # Its parent may want the slot back in this commit, so keep a new spawn from taking
                 # it first.
                 self._backlog.add(lane)
             self.stirred = True
         if record.waiting_on is not Waiting.LANE:
-            self._returning[lane].pop(task_id, None)
+            self._returning[lane].discard(record)
             return
         self.stirred = True
         if ours:
-            self._returning[lane][task_id] = None
+            self._returning[lane].add(record)
         else:
-            self._returning[lane].pop(task_id, None)
+            self._returning[lane].discard(record)
             self._backlog.add(lane)
+            if self._bookmarks:
+                self._bookmarks[lane].note(record)
+
+    def _count(self, share: _LaneOwner, change: int) -> None:
+        lane, owner = share
+        self.used[lane] += change
+        self._shares[share] += change
+        if not self._shares[share]:
+            self._shares.pop(share)
+        if self._session_slots:
+            self._held[owner] += change
+            if not self._held[owner]:
+                self._held.pop(owner)
 
     def review(self, tx: Transaction, *, recount: bool = False) -> None:
         """Mark every queue as needing a look. With ``recount``, also count the slots afresh."""
         self._backlog = set(self.slots)
         self.stirred = True
+        self.shared.review(tx, recount=recount)
         if recount:
             self._occupants = {}
             self.used = collections.Counter()
             self._shares = collections.Counter()
-            self._returning = {lane: {} for lane in self.slots}
+            self._held = collections.Counter()
+            self._returning = {lane: Returning() for lane in self.slots}
+            self._bookmarks = {lane: Bookmark() for lane in self._bookmarks}
             for record in rows.select(tx, "WHERE holder = ?", (self.host,)):
                 self.note(record)
 
@@ -140,8 +163,7 @@ class Lanes:
             and record.definition in self._definitions
             and record.lane in self.slots
             and record.lane not in self._backlog
-            and not self._returning[record.lane]
-            and self._fits(record)
+            and self._is_next(record)
         )
 
     def start(self, tx: Transaction, record: TaskRow, start: RunStart) -> TaskRow:
@@ -168,75 +190,100 @@ class Lanes:
             elif record.unloadable != wait.unloadable:
                 tx.adjust(record, unloadable=wait.unloadable)
         elif record.waiting_on not in (None, Waiting.LANE):
-            at_once = self._fits(record) and not self._returning[record.lane]
-            tx.apply(record, Unpark() if at_once else Park(Waiting.LANE))
+            tx.apply(record, Unpark() if self._is_next(record) else Park(Waiting.LANE))
 
     def fill(self, tx: Transaction) -> None:
         """Give the free slots to parked tasks that want them back, and then to queued tasks."""
-        if not self.stirred:
+        intake = self.intake  # the loop may change it at any moment
+        if not self.stirred and intake is self._filled_for:
             return
-        more = bool(self.remote) and self.intake in _OPEN and self._route_remote(tx)
+        self._filled_for = intake
+        more = bool(self.remote) and intake in _OPEN and self._route_remote(tx)
         for lane, returning in self._returning.items():
-            if returning:
-                self._readmit(tx, lane)
+            if returning and lane not in self.shared.limits:
+                for task_id in returning.first(self._room(lane), self._spare):
+                    tx.apply(tx.held(task_id), Unpark())
         for lane in self.slots:
-            room = min(self.slots[lane] - self.used[lane], _SLICE)
-            if lane not in self._backlog or not room or self.intake is Intake.NONE:
-                continue
-            candidates, before = self._next_in(tx, lane, room), self.used[lane]
-            for record in map(tx.latest, self._share_turns(tx, lane, candidates)):
-                if record.waiting_on is Waiting.LANE and self._fits(record):
-                    self._claim(tx, record)
-            if self.used[lane] < self.slots[lane]:
-                # A candidate that could not start may hide a later task of its session, so look
-                # again.
-                if len(candidates) == room or self.used[lane] - before < len(candidates):
-                    more = True
-                elif not self._any_session_full():
-                    self._backlog.discard(lane)
-                    del self._parked_turns[lane]
+            if lane in self.shared.limits:
+                more |= self._fill_shared(tx, lane, intake)
+            elif lane in self._backlog and self._room(lane) and intake is not Intake.NONE:
+                more |= self._fill_own(tx, lane, intake)
         self.stirred = more
+
+    def _fill_own(self, tx: Transaction, lane: str, intake: Intake) -> bool:
+        """Start queued tasks in a lane that no other host has a say in. True if more may start."""
+        queue, room = self._queue(tx, lane, intake), min(self._room(lane), _SLICE)
+        candidates, self._rotation[lane] = self._next_in(tx, lane, queue, room)
+        before = self.used[lane]
+        self._start_each(tx, self._share_turns(lane, queue, candidates))
+        if not self._room(lane):
+            return False
+        # A candidate that could not start may hide a later task of its session, so look again.
+        if len(candidates) == room or self.used[lane] - before < len(candidates):
+            return True
+        self._found_empty(lane)
+        return False
+
+    def _fill_shared(self, tx: Transaction, lane: str, intake: Intake) -> bool:
+        """Bid for slots in a contested lane, and take those that are won. True if any were."""
+        shared = self.shared
+        if not (lane in self._backlog or lane in shared.bidding or self._returning[lane]):
+            return False
+        most = min(self._room(lane), shared.limits[lane], max(shared.free(lane), _BIDS), _SLICE)
+        returning = self._returning[lane].first(most, self._spare)
+        queued: list[Queued] = []
+        rotation = self._rotation.get(lane)
+        if (room := most - len(returning)) and intake is not Intake.NONE:
+            queued, rotation = self._next_in(tx, lane, self._queue(tx, lane, intake), room)
+            if not queued:
+                self._found_empty(lane)
+        won = shared.bid(tx, lane, [*returning, *(task.task_id for task in queued)])
+        for task_id in filter(won.__contains__, returning):
+            tx.apply(tx.held(task_id), Unpark())
+        self._start_each(tx, [task for task in queued if task.task_id in won])
+        # Only now, or two waiting hosts would change their bids at each other's every commit.
+        if won:
+            self._rotation[lane] = rotation
+        return bool(won)
+
+    def _found_empty(self, lane: str) -> None:
+        """The lane has no more that could start, unless it is of a session at its cap."""
+        if self._session_slots not in self._held.values():
+            self._backlog.discard(lane)
+            del self._parked_turns[lane]
+
+    def _queue(self, tx: Transaction, lane: str, intake: Intake) -> Queue:
+        return Queue(tx, lane, intake, self.host, self._names, self.serves)
 
     def _route_remote(self, tx: Transaction) -> bool:
         """Mark as remote the tasks that clients queued in remote lanes. True if more remain."""
         more = False
         for lane in sorted(self.remote):
-            found = self._queues[lane].queued_by(tx, CLIENT, _SLICE)
-            for record in found:
+            found = self._queue(tx, lane, Intake.ALL).queued_by(CLIENT, _SLICE)
+            for record in lane_queue.rows_of(tx, found):
                 tx.apply(record, Route(lane))
             more |= len(found) == _SLICE
         return more
 
-    def _share_turns(self, tx: Transaction, lane: str, due: list[TaskRow]) -> list[TaskRow]:
+    def _share_turns(self, lane: str, queue: Queue, due: list[Queued]) -> list[Queued]:
         """When many parked tasks wake at once, let other tasks start between them."""
         parked = [place for place, task in enumerate(due) if task.was_parked]
         before = self._parked_turns[lane]
         self._parked_turns[lane] += len(parked)
         ceded = [place for turn, place in enumerate(parked, before) if turn >= _CROWD and turn % 2]
-        if not ceded or self.intake is Intake.NEEDED:
+        if not ceded or queue.intake is Intake.NEEDED:
             return due
-        chosen, ids = list(due), {task.task_id for task in due}
-        found = self._queues[lane].first_not_parked(tx, self.intake, len(due) + _LOOKS)
-        others = (task for task in found if task.task_id not in ids and self._fits(task))
+        chosen, found = list(due), queue.first_not_parked(len(due) + _LOOKS)
+        others = (task for task in found if task not in due and self._spare(task.owner) > 0)
         for place, other in zip(ceded, others, strict=False):
-            if other.priority >= due[place].priority:
+            if other.rank <= due[place].rank:
                 chosen[place] = other
         return chosen
 
-    def _readmit(self, tx: Transaction, lane: str) -> None:
-        """Give slots back to parked tasks whose waits are over, in the order that they asked."""
-        room = self.slots[lane] - self.used[lane]
-        chosen: list[TaskRow] = []
-        taking: collections.Counter[Owner] = collections.Counter()
-        for task_id in self._returning[lane]:
-            if len(chosen) == room:
-                break
-            record = tx.held(task_id)
-            if taking[record.owner] < self._spare(record.owner):
-                taking[record.owner] += 1
-                chosen.append(record)
-        for record in chosen:
-            tx.apply(record, Unpark())
+    def _start_each(self, tx: Transaction, tasks: Sequence[Queued]) -> None:
+        for record in map(tx.latest, lane_queue.rows_of(tx, tasks)):
+            if record.waiting_on is Waiting.LANE and self._fits(record):
+                self._claim(tx, record)
 
     def _claim(self, tx: Transaction, record: TaskRow) -> None:
         away = tx.now - (record.interrupted_at or tx.now)
@@ -246,51 +293,54 @@ class Lanes:
         else:
             self.start(tx, record, payloads.start_of(tx, record))
 
+    def _room(self, lane: str) -> int:
+        return self.slots[lane] - self.used[lane]
+
     def _fits(self, record: TaskRow) -> bool:
         assert record.lane is not None
         return self.used[record.lane] < self.slots[record.lane] and (
             self._session_slots is None or self._spare(record.owner) > 0
         )
 
+    def _is_next(self, record: TaskRow) -> bool:
+        """Whether it fits, and no parked task or other host may have a better right to the slot."""
+        assert record.lane is not None
+        contested = record.lane in self.shared.limits or self._returning[record.lane]
+        return not contested and self._fits(record)
+
     def _spare(self, owner: Owner) -> int:
         """How many more slots a session may take, over all lanes."""
-        cap = self._session_slots or sys.maxsize
-        return cap - sum(self._shares[lane, *owner] for lane in self.slots)
+        return (self._session_slots or sys.maxsize) - self._held.get(owner, 0)
 
-    def _any_session_full(self) -> bool:
-        """Whether some session has reached its limit of slots."""
-        return self._session_slots is not None and any(
-            self._spare(Owner(scope, key)) <= 0 for _, scope, key in self._shares
-        )
+    def _next_in(
+        self, tx: Transaction, lane: str, queue: Queue, room: int
+    ) -> tuple[list[Queued], Owner | None]:
+        """Up to ``room`` queued tasks: by priority, then by how few slots their sessions have.
 
-    def _next_in(self, tx: Transaction, lane: str, room: int) -> list[TaskRow]:
-        """Up to ``room`` queued tasks: by priority, then by how few slots their sessions have."""
-        queue, intake = self._queues[lane], self.intake
-        ahead: collections.Counter[Owner] = collections.Counter()
-        if self._any_session_full():
-            # Read each session's queue separately, to skip those of the sessions at their limit.
-            found: list[TaskRow] = []
-            offers = {owner: min(room, self._spare(owner)) for owner in queue.owners(tx)}
+        It also gives the lane's next place in the rotation of sessions.
+        """
+        rotation = self._rotation.get(lane)
+        if self._bookmarks:
+            found = self._bookmarks[lane].first(tx, queue, room, self._spare)
         else:
-            found = queue.first(tx, intake, room)
-            if len(found) < room:
-                return found
-            # For fairness, also consider a few other sessions, taking them in rotation.
-            ahead.update(task.owner for task in found)
-            owners = queue.next_owners(tx, _LOOKS)
-            behind = sum(owner not in ahead for owner in owners)
-            offers = {
-                owner: room // len(owners) if owner in ahead else max(1, room // behind)
-                for owner in owners
-            }
-        for owner, count in offers.items():
-            if count > ahead[owner]:
-                found += queue.first(tx, intake, count, owner)[ahead[owner] :]
+            found = queue.first(room)
+        if len(found) < room:
+            return found, rotation
+        # For fairness, also consider a few other sessions, taking them in rotation.
+        ahead = collections.Counter(task.owner for task in found)
+        owners = queue.owners(_LOOKS, rotation) if queue.is_whole else []
+        behind = sum(owner not in ahead for owner in owners)
+        offers = {
+            owner: min(room // len(owners) if owner in ahead else max(1, room // behind), spare)
+            for owner, spare in zip(owners, map(self._spare, owners), strict=True)
+        }
+        deeper = {owner: count for owner, count in offers.items() if count > ahead[owner]}
+        for owner, own in queue.first_of(deeper).items():
+            found += own[ahead[owner] :]
         taken: collections.Counter[Owner] = collections.Counter()
 
-        def rank(task: TaskRow) -> tuple[int, int, str]:
-            owner = task.owner
-            taken[owner] += 1
-            return -task.priority, self._shares[lane, *owner] + taken[owner], task.task_id
+        def rank(task: Queued) -> tuple[int, int, str]:
+            taken[task.owner] += 1
+            return task.rank, self._shares[lane, task.owner] + taken[task.owner], task.task_id
 
-        return sorted(found, key=rank)[:room]
+        return sorted(found, key=rank)[:room], owners[-1] if len(owners) == _LOOKS else None

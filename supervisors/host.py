@@ -21,6 +21,7 @@ from creche.model.admission import Rate
 from creche.model.cron import CronJob
 from creche.model.enums import Runtime, Scope
 from creche.model.errors import InvalidInput
+from creche.model.lanes import Lane
 from creche.model.plugins import Backing, Channel, Remote, Sessions, Tracer
 from creche.model.reports.audit import Finding
 from creche.model.reports.maintenance import Maintenance
@@ -176,7 +177,7 @@ class HostOptions(TypedDict, total=False):
     sessions: Sessions | None
     lifecycle: LifecyclePlugin | None
     #: Each lane's slots, or the `Remote` that runs its tasks. ``"default"`` has 1,000 slots.
-    lanes: Mapping[str, int | Remote] | None
+    lanes: Mapping[str, int | Lane | Remote] | None
     #: By the name that a step gives as its ``rate``. They hold over all hosts of the ledger.
     rates: Mapping[str, Rate] | None
     tracer: Tracer | None

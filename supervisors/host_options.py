@@ -13,6 +13,7 @@ from creche.model import validation
 from creche.model.admission import Rate
 from creche.model.enums import Runtime
 from creche.model.errors import InvalidInput
+from creche.model.lanes import Lane
 from creche.model.plugins import Backing, Remote, Sessions, Tracer
 from creche.model.settings import Settings
 from creche.model.task import Origin, remote_backing
@@ -76,16 +77,16 @@ def _sessions(given: Sessions | None) -> Sessions | None:
     return None if given is None else _offering(given, "sessions", Sessions)
 
 
-def _lane(given: Any, subject: str) -> int | Remote:
+def _lane(given: Any, subject: str) -> Lane | Remote:
     if hasattr(given, "follow"):
         remote: Remote = _offering(given, subject, Remote, "fetch_steps")
         return _offering(remote, subject, Backing)
-    return validation.integer(given, subject, least=1)
+    return given if isinstance(given, Lane) else Lane(validation.integer(given, subject, least=1))
 
 
-def _lanes(given: object) -> dict[str, int | Remote]:
+def _lanes(given: object) -> dict[str, Lane | Remote]:
     named = _table(given, "lanes", lambda name: validation.name(name, "a lane's name"), _lane)
-    return {DEFAULT_LANE: DEFAULT_SLOTS, **named}
+    return {DEFAULT_LANE: Lane(DEFAULT_SLOTS), **named}
 
 
 def _rate(given: object, subject: str) -> Rate:
@@ -136,7 +137,7 @@ class Configuration:
     backings: Mapping[Runtime, Backing] = attrs.field(converter=_backings)
     sessions: Sessions | None = attrs.field(converter=_sessions)
     lifecycle: Callable[[Lifecycle], Lifecycle] = attrs.field(converter=_lifecycle)
-    lanes: Mapping[str, int | Remote] = attrs.field(converter=_lanes)
+    lanes: Mapping[str, Lane | Remote] = attrs.field(converter=_lanes)
     rates: Mapping[str, Rate] = attrs.field(converter=_rates, default=None)
     tracer: Tracer = attrs.field(converter=_tracer)
     settings: Settings = attrs.field(converter=_settings)
@@ -152,11 +153,15 @@ class Configuration:
 
     @property
     def slots(self) -> dict[str, int]:
-        return {name: lane for name, lane in self.lanes.items() if isinstance(lane, int)}
+        return {name: lane.slots for name, lane in self.lanes.items() if isinstance(lane, Lane)}
+
+    @property
+    def shared(self) -> list[str]:
+        return [name for name, lane in self.lanes.items() if isinstance(lane, Lane) and lane.shared]
 
     @property
     def remotes(self) -> dict[str, Remote]:
-        return {name: lane for name, lane in self.lanes.items() if not isinstance(lane, int)}
+        return {name: lane for name, lane in self.lanes.items() if not isinstance(lane, Lane)}
 
     @property
     def authorities(self) -> dict[str, Backing]:

@@ -17,6 +17,7 @@ from creche.actors.timers.wall_clock import Clock
 from creche.model import amounts, start_times, validation
 from creche.model.enums import NotifyPolicy, Runtime
 from creche.model.errors import InvalidInput
+from creche.model.lanes import Lane
 from creche.model.published import DEFAULTED, Published, unknown_name
 from creche.model.task import Origin, Owner, TaskRow, draft
 from creche.model.values.codec import dump
@@ -193,7 +194,7 @@ def request_for(
         fields = start_times.with_start(fields, now)
     if "lane" in options:
         config.lane(fields["lane"])
-    if not isinstance(lane := config.lanes.get(fields["lane"]), int | None):
+    if not isinstance(lane := config.lanes.get(fields["lane"]), Lane | None):
         lane.admit(arguments)
     record = draft(
         task_id=task_id,

@@ -47,6 +47,7 @@ from creche.actors.environment import Environment
 from creche.actors.logs import log_ending, log_raise
 from creche.actors.readers import Readers
 from creche.actors.registry import Registry
+from creche.actors.shared_lanes import watch_other_hosts
 from creche.actors.task import SHUTDOWN
 from creche.actors.timers.ledger_deadlines import commit_when_due
 from creche.actors.timers.wall_clock import Clock
@@ -94,6 +95,7 @@ class SupervisionTree:
             serves=config.serves,
             session_slots=settings.session_slots,
             definitions=config.definitions,
+            shared=config.shared,
         )
         self._ledger_lifecycle = LedgerLifecycle(self.clock, config.tracer)
         self.lifecycle = config.lifecycle(self._ledger_lifecycle)
@@ -369,6 +371,8 @@ class SupervisionTree:
         timer = functools.partial(commit_when_due, self.registry, self.clock)
         timers.start_soon(timer, ALARMS, alarms.next_alarm, alarms.ring_alarms)
         timers.start_soon(timer, JOBS, scheduler.next_due, scheduler.fire)
+        bidding = self.actors.dispatcher.bidding
+        timers.start_soon(watch_other_hosts, bidding, self.registry, self.actors.sweeper)
         if not self.config.visitor:
             timers.start_soon(self.actors.sweeper.run)
         logger.info("host %s is open; it took over %d tasks of dead hosts", self.host_id, adopted)

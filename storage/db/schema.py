@@ -299,8 +299,22 @@ CREATE INDEX tasks_by_timeout ON tasks (expires_at) WHERE expires_at IS NOT NULL
 CREATE INDEX tasks_unloaded ON tasks (definition, lane)
     WHERE holder IS NULL AND status = 'running' AND waiting_on != 'lane'
     AND verdict IS NULL AND NOT remote;
-CREATE INDEX tasks_ready_not_parked ON tasks (lane, priority DESC)
+-- A queue is ordered first by whatever decides which hosts can start a task.
+DROP INDEX tasks_ready;
+DROP INDEX tasks_ready_by_owner;
+CREATE INDEX tasks_ready ON tasks (lane, definition, coalesce(refused_by, ''), priority DESC)
+    WHERE waiting_on = 'lane' AND holder IS NULL;
+CREATE INDEX tasks_ready_by_owner
+    ON tasks (lane, scope_kind, owner_key, definition, coalesce(refused_by, ''), priority DESC)
+    WHERE waiting_on = 'lane' AND holder IS NULL;
+CREATE INDEX tasks_ready_by_queuer
+    ON tasks (lane, coalesce(queued_by, ''), definition, coalesce(refused_by, ''), priority DESC)
+    WHERE waiting_on = 'lane' AND holder IS NULL;
+CREATE INDEX tasks_ready_not_parked
+    ON tasks (lane, definition, coalesce(refused_by, ''), priority DESC)
     WHERE waiting_on = 'lane' AND holder IS NULL AND NOT was_parked;
+CREATE INDEX tasks_declined ON tasks (lane, refused_by)
+    WHERE waiting_on = 'lane' AND holder IS NULL AND refused_by IS NOT NULL;
 UPDATE tasks SET retried_as = history.detail FROM history
 WHERE history.kind = 'retried' AND history.task_id = tasks.task_id;
 UPDATE tasks SET retry_of = old.task_id FROM tasks AS old WHERE old.retried_as = tasks.task_id;
@@ -466,6 +480,21 @@ CREATE INDEX jobs_by_id ON jobs (job_id);
 -- Sessions whose cron jobs have one id share their run ids too.
 DROP INDEX tasks_by_run;
 CREATE INDEX tasks_by_run ON tasks (run_id, owner_key) WHERE run_id IS NOT NULL;
+
+-- The lanes that each host counts over all hosts, and the tasks that it would start next in them.
+CREATE TABLE shared_lanes (
+    host_id TEXT NOT NULL REFERENCES hosts ON DELETE CASCADE,
+    lane TEXT NOT NULL,
+    slots INTEGER NOT NULL,
+    PRIMARY KEY (host_id, lane)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE bids (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    host_id TEXT NOT NULL REFERENCES hosts ON DELETE CASCADE,
+    task_id TEXT NOT NULL,
+    lane TEXT NOT NULL,
+    UNIQUE (host_id, task_id)
+) STRICT;
 
 -- When a host that can run tasks was last seen, and for how long in all there has been none.
 CREATE TABLE uptime (seen_at INTEGER NOT NULL, down INTEGER NOT NULL) STRICT;

@@ -316,10 +316,10 @@ async def test_a_visitors_definitions_are_no_reason_to_refuse_a_name(state, open
 
 
 @on_each_client
-async def test_a_clients_burst_is_one_run_with_the_last_arguments(client, serving):
+async def test_a_clients_burst_is_one_run_with_the_last_arguments(client, host):
     me = client.session("me")
     first = await me.spawn(write("Ants"), key="k", debounce=3600)
     assert (await client.get(first.id)).waiting_on == "start"
     await me.spawn("write", {"title": "Bees"}, key="k", debounce=0.01)
-    with serving():
+    with host():
         assert (await first.result()).title == "Bees"

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import sys
+import types
 
 import apsw
 import pytest
@@ -17,6 +18,11 @@ SESSION = "agent:main:main"
 @creche.task
 async def noop(ctx) -> int:
     return 1
+
+
+@creche.task
+async def brief(ctx) -> None:
+    await trio.sleep(0.01)
 
 
 @creche.task
@@ -341,3 +347,130 @@ async def test_more_tasks_than_fit_one_commit_wake_stop_and_are_cancelled_togeth
         host.stop()
     async with open_host() as host:
         assert len(await host.list(status="cancelled")) == 600
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts SQLite's steps in hundreds, on every connection that is opened from now on."""
+    counter = types.SimpleNamespace(steps=0)
+
+    def count():
+        counter.steps += 1
+        return False
+
+    monkeypatch.setattr(apsw, "connection_hooks", [lambda db: db.set_progress_handler(count, 100)])
+    return counter
+
+
+def copy_task(state, model, count, **columns):
+    """Add ``count`` copies of a task. ``columns`` are SQL, in which ``i`` is a copy's number."""
+    with contextlib.closing(apsw.Connection(str(state / "ledger.sqlite"))) as db, db:
+        ids = dict.fromkeys(("task_id", "parent_flow_id"), "format('%036d', i)")
+        names = db.execute("SELECT name FROM pragma_table_info('tasks') WHERE name != 'seq'").get
+        values = {name: name for name in names} | ids | columns
+        db.execute(
+            f"""
+            WITH RECURSIVE n (i) AS (
+                SELECT max(seq) + 1 FROM tasks UNION ALL SELECT i + 1 FROM n LIMIT ?1)
+            INSERT INTO tasks ({", ".join(values)})
+            SELECT {", ".join(values.values())} FROM n, tasks WHERE task_id = ?2
+            """,
+            (count, model.id),
+        )
+
+
+CAPPED = {"settings": creche.Settings(session_slots=1)}
+#: The copies of a queued task that a host cannot start, and the host's options.
+BACKLOGS = {
+    "another definition": ({"definition": "'other'"}, {}),
+    "another definition, from many sessions": ({"definition": "'other'", "owner_key": "i"}, {}),
+    "a session that it does not serve": ({"owner_key": "'other'"}, {"serves": SESSION}),
+    "arguments that it declined": ({"refused_by": "'{host} '"}, {}),
+    "a session at its cap": ({"owner_key": "'greedy'"}, CAPPED),
+    "a later start": ({"waiting_on": "'start'", "wake_at": "1 << 50"}, {}),
+}
+
+
+@pytest.mark.parametrize(("columns", "options"), BACKLOGS.values(), ids=BACKLOGS)
+async def test_a_backlog_that_a_host_cannot_start_costs_it_nothing(
+    open_host, state, work, columns, options
+):
+    async def run(count):
+        handles = [await chat.spawn(brief(), priority=n % 2) for n in range(count)]
+        await creche.gather(handles)
+
+    costs = []
+    async with open_host(tasks=[*TASKS, brief], lanes={"default": 2}, **options) as host:
+        chat, host_id = host.session(SESSION), host.statistics().host_id
+        await host.session("greedy").spawn(endless())
+        model = await host.system("model").spawn(noop(), delay=1e6)
+        queued = {"waiting_on": "'lane'", "wake_at": "NULL", "queued_by": "NULL"}
+        queued |= {"scope_kind": "'session'", "owner_key": f"'{SESSION}'"}
+        queued |= {name: sql.format(host=host_id) for name, sql in columns.items()}
+        for count in (50, 5000):
+            copy_task(state, model, count, **queued)
+            await run(2)  # a session at its cap is passed once
+            work.steps = 0
+            await run(10)
+            costs.append(work.steps)
+        host.stop()
+    assert 0 < costs[1] < 1.5 * costs[0]
+
+
+async def test_a_closing_host_pays_nothing_for_what_others_have_queued(open_host, state, work):
+    costs = []
+    async with open_host() as other:
+        async with open_host(tasks=[noop]) as host:
+            model = await host.session("other").spawn(noop(), delay=1e6)
+        for count in (50, 5000):
+            copy_task(state, model, count)  # they wait for their start
+            async with open_host(tasks=[noop, brief], lanes={"default": 1}) as host:
+                for _ in range(10):
+                    await host.session(SESSION).spawn(brief())
+                theirs = f"'{other.statistics().host_id}'"
+                copy_task(
+                    state, model, count, waiting_on="'lane'", wake_at="NULL", queued_by=theirs
+                )
+                work.steps = 0
+            costs.append(work.steps)
+            with contextlib.closing(apsw.Connection(str(state / "ledger.sqlite"))) as db:
+                db.execute("DELETE FROM tasks WHERE waiting_on = 'lane'")
+    assert 0 < costs[1] < 1.5 * costs[0]
+
+
+@pytest.mark.parametrize("lane", [4, creche.Lane(4, shared=True)], ids=["own", "shared"])
+async def test_capped_sessions_cost_the_same_each_however_many_queue(open_host, work, lane):
+    costs, lanes = [], {"default": lane}
+    async with (
+        open_host(lanes=lanes),
+        open_host(tasks=[endless, brief], lanes=lanes, **CAPPED) as host,
+    ):
+        await side_by_side(30, lambda: host.session("greedy").spawn(endless()))
+        for count in (30, 300):
+            keys = map(str, range(count))
+            await side_by_side(count, lambda keys=keys: host.system(next(keys)).spawn(brief()))
+            work.steps = 0
+            await trio.sleep(count * 0.01)
+            costs.append(work.steps)
+            assert not await host.list(text="brief", status="queued")
+        host.stop()
+    assert 0 < costs[1] < 12 * costs[0]
+
+
+async def test_a_debounced_call_costs_the_same_however_many_runs_its_key_has_had(
+    open_host, state, work
+):
+    def call():
+        return host.session(SESSION).spawn(noop(), key="k", debounce=0.01)
+
+    costs = []
+    async with open_host(tasks=TASKS) as host:
+        await (model := await call()).wait()
+        for count in (50, 5000):
+            copy_task(state, model, count)
+            work.steps = 0
+            for _ in range(10):
+                await call()
+                await (await call()).wait()
+            costs.append(work.steps)
+    assert 0 < costs[1] < 1.5 * costs[0]

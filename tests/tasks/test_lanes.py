@@ -308,3 +308,51 @@ async def test_branches_that_wake_together_wait_together_for_their_slot(sim):
         handle = await start(host, body())
         await start(host, nap(30))
         assert await handle.result() == 30
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_under_a_cap_each_free_slot_goes_to_the_highest_priority_that_may_start(sim, seed):
+    @creche.task(resume=True)
+    async def hold(ctx, naps: bool):
+        if naps:
+            await ctx.sleep("nap", 3)
+        await trio.sleep_forever()
+
+    chance, cap = random.Random(seed), 1 + seed % 2
+    settings = creche.Settings(session_slots=cap, unload_after=1)
+    lanes, working = {"default": 4}, set()
+    async with sim.open_host(tasks=[hold], lanes=lanes, settings=settings) as host:
+        for _ in range(90):
+            if working and chance.random() < 0.4:
+                await host.cancel(chance.choice(sorted(working)))
+            else:
+                await host.session(chance.choice("aaaabbcde")).spawn(
+                    hold(chance.random() < 0.3),
+                    priority=chance.choice([0, 0, 0, 1, -1]),
+                    delay=chance.choice([0, 0, 1.5]),
+                )
+            await sim.settle()
+            active = [task for task in await host.list() if task.active]
+            running = [task for task in active if task.waiting_on is None]
+            held = collections.Counter(task.owner_key for task in running)
+            able = [t for t in active if t.waiting_on == "lane" and held[t.owner_key] < cap]
+            assert max(held.values(), default=0) <= cap
+            assert len(running) == 4 or not able
+            started = [task.priority for task in running if task.task_id not in working]
+            assert not (started and able) or min(started) >= max(t.priority for t in able)
+            await sim.advance(1)
+            working = {t.task_id for t in await host.list(status="running") if not t.waiting_on}
+        host.stop()
+
+
+async def test_parked_tasks_of_a_capped_session_return_in_order_and_let_others_pass(sim):
+    @creche.task
+    async def napper(ctx, name: str, seconds: float):
+        await ctx.sleep("nap", seconds)
+        await ctx.deps.do(f"{name}@{trio.current_time():g}", 10)
+
+    effects, settings = Effects(), creche.Settings(session_slots=1)
+    async with sim.open_host(tasks=[napper], deps=effects, settings=settings) as host:
+        for name, seconds in [("a3", 3), ("a1", 1), ("a2", 2), ("b", 4)]:
+            await host.session(name[0]).spawn(napper(name, seconds))
+    assert effects == ["a1@1", "b@4", "a2@11", "a3@21"]
