@@ -10,7 +10,8 @@ import contextlib
 import functools
 import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
 
 import attrs
 import trio
@@ -57,6 +58,10 @@ class RemoteFollower:
         self._unfetched: dict[str, None] = {}
         self._has_swept = self._halted = False
 
+    def connect(self, serve: Callable[..., Coroutine[Any, Any, str]]) -> None:
+        """``serve`` replies to a task's requests. It is made later, since it needs the spawner."""
+        self._serve = serve
+
     def changed(self, record: TaskRow) -> None:
         if not record.active:
             if scope := self._following.get(record.task_id):
@@ -64,6 +69,7 @@ class RemoteFollower:
         elif (
             record.lane in self._remotes
             and record.definition in self._policies
+            and record.verdict is None  # or else it only waits for its children
             and record.task_id not in self._following
         ):
             scope = self._following[record.task_id] = trio.CancelScope()
@@ -106,7 +112,7 @@ class RemoteFollower:
 
     async def fetch_if_ended(self, record: TaskRow) -> None:
         """Try to bring a task's journal into the ledger, unless it is there."""
-        if record.active or not await self._can_fetch(record):
+        if (record.active and record.verdict is None) or not await self._can_fetch(record):
             return
         fetched = await self._try_to_fetch(record)
 
@@ -226,6 +232,7 @@ class RemoteFollower:
             retry=self._policies[seen.definition].retry,
             max_crashes=self._settings.max_crashes,
             report=functools.partial(self._report, task_id),
+            serve=functools.partial(self._serve, task_id),
         )
         if record.run_at is None:
             await self._remotes[seen.lane].start(

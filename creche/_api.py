@@ -68,6 +68,7 @@ from creche.supervisors.acp.client import prompt_agent
 from creche.supervisors.acp.jsonrpc import AgentError
 from creche.supervisors.acp.permissions import PermissionOption, PermissionRequest
 from creche.supervisors.body.context import Context, current_context
+from creche.supervisors.body.host_link import RequestLink
 from creche.supervisors.body.remote_journal import Link
 from creche.supervisors.clients.asynchronous import AsyncClient, open_client
 from creche.supervisors.clients.sync import Client, SyncHandle, SyncSession
@@ -156,6 +157,7 @@ __all__ = [
     "RateReport",
     "Remote",
     "Report",
+    "RequestLink",
     "Retry",
     "RetryAfter",
     "Runner",

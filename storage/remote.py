@@ -9,7 +9,7 @@ from creche.model.enums import Status
 from creche.model.journal import Entry
 from creche.model.task import Outcome, TaskRow
 from creche.model.transitions import HandOver, Note, Progress, RemoteRetry
-from creche.storage import journal_entries, notices, reported
+from creche.storage import journal_entries, notices, remote_requests, reported
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
@@ -35,13 +35,14 @@ def unfetched(db: Source) -> list[str]:
 
 def keep_journal(tx: Transaction, task_id: str, fetched: Sequence[Entry] | None) -> None:
     """Store what a task's `Remote` recorded, or with ``None``, that this is not known."""
-    if tx.task(task_id) is None:
+    if (record := tx.task(task_id)) is None:
         return
     if fetched is None:
         tx.write("DELETE FROM journal WHERE task_id = ? AND kind = ?", (task_id, payloads.FETCHED))
         return
     for entry in fetched:
         journal_entries.put(tx, task_id, entry)
+    remote_requests.give_back_unread(tx, record, fetched)
     payloads.put(tx, task_id, payloads.FETCHED, "true")
 
 
@@ -56,7 +57,7 @@ def report(
 ) -> None:
     """Record whatever is new in a report. Every host that follows the task sends the same ones."""
     record = tx.task(task_id)
-    if record is None or not record.active:
+    if record is None or not record.active or record.verdict is not None:
         return
     record = _taken_up(tx, record)
     if record.status is Status.QUEUED:

@@ -117,7 +117,7 @@ def addressee(
     db: Source, now: int, task: TaskRow, name: str, answering: str | None
 ) -> Question | None:
     """The wait that a signal sent now is for. ``None`` if it is for the queue of its name."""
-    if not task.supervised:
+    if task.definition is None:
         raise Conflict(f"task {task.short_id} runs elsewhere, so it takes no signals")
     if not task.active or task.verdict is not None:
         raise Conflict(f"task {task.short_id} has ended, so the signal {name!r} came too late")

@@ -40,10 +40,11 @@ class _Plugin:
         if not isinstance(argument, Assignment):
             return argument
 
-        async def report(*args: Any, **kwargs: Any) -> None:
-            await self._bridge.to_trio(functools.partial(argument.report, *args, **kwargs))
+        async def call(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            return await self._bridge.to_trio(functools.partial(method, *args, **kwargs))
 
-        return attrs.evolve(argument, report=report)
+        report, serve = (functools.partial(call, it) for it in (argument.report, argument.serve))
+        return attrs.evolve(argument, report=report, serve=serve)
 
 
 def for_trio(options: Mapping[str, Any], bridge: Bridge) -> dict[str, Any]:

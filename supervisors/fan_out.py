@@ -15,7 +15,6 @@ from creche.actors.asyncio_bridge.either_loop import either_loop
 from creche.model.errors import InvalidInput
 from creche.model.task import TaskRecord
 from creche.model.values.digest import of_text
-from creche.storage.tasks import queries
 from creche.supervisors.body import task_waits
 from creche.supervisors.handles import TaskHandle
 
@@ -42,7 +41,7 @@ class _AsCompleted(Generic[T]):
         """Start to watch the tasks. The constructor cannot: it may be on asyncio's thread."""
         self._listening = True
         for task_id, handle in self._left.items():
-            self._registry = handle._handles.registry
+            self._handles = handle._handles
             listener = self._listeners[task_id] = functools.partial(self._look_at, handle)
             handle._watch.listeners.append(listener)
             listener()
@@ -104,9 +103,7 @@ class _AsCompleted(Generic[T]):
             ended = list(self._ended)
             if len(ended) > 1:
                 # A replay must meet them in the order that the first run did.
-                ended = await task_waits.briefly(
-                    self._registry.read, lambda db: queries.in_order_of_ending(db, ended)
-                )
+                ended = await task_waits.briefly(self._handles.in_order_of_ending, ended)
             for task_id in ended:
                 del self._ended[task_id]
             self._sorted.extend(ended)
@@ -125,7 +122,7 @@ class _AsCompleted(Generic[T]):
 
     async def _until_one_ends(self) -> None:
         while not self._ended:
-            self._registry.require_open()
+            self._handles.registry.require_open()
             self._bell = trio.Event()
             await self._bell.wait()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, final
 
 import attrs
@@ -82,10 +82,8 @@ class TaskHandle(Generic[Result_co]):
         """
 
         async def stop() -> TaskRecord:
-            result = await task_waits.briefly(
-                self._handles.canceller.cancel, self._watch.record, reason
-            )
-            return result.task or self._watch.record.public()
+            record = await task_waits.briefly(self._handles.cancel, self._watch.record, reason)
+            return record or self._watch.record.public()
 
         return await task_waits.join(f"cancel {self.id}", stop) or self._watch.record.public()
 
@@ -118,9 +116,7 @@ class TaskHandle(Generic[Result_co]):
     async def _fetch(self) -> None:
         watch = self._watch
         if watch.record.has_result and watch.record.definition and watch.result is None:
-            watch.result = await task_waits.briefly(
-                self._handles.registry.read, self._stored_result
-            )
+            watch.result = await task_waits.briefly(self._handles.stored_result, self.id)
 
     def _fetched_result(self, *, typed: bool = True) -> Any:
         record, stored = self._watch.record, self._watch.result
@@ -149,12 +145,6 @@ class TaskHandle(Generic[Result_co]):
         while self._watch.record.active:
             await self._handles.registry.wait_changed(self._watch)
 
-    def _stored_result(self, db: Source) -> str:
-        stored = payloads.get(db, self.id, payloads.RESULT)
-        if stored is None or queries.by_id(db, self.id) is None:
-            raise NotFound(f"task {self.id} has been pruned, and its result with it")
-        return stored
-
 
 @attrs.frozen
 class Handles:
@@ -164,6 +154,21 @@ class Handles:
     canceller: Canceller
     bridges: HostBridges
     definitions: Mapping[str, AnyDefinition]
+
+    async def cancel(self, record: TaskRow, reason: str | None) -> TaskRecord | None:
+        return (await self.canceller.cancel(record, reason)).task
+
+    async def stored_result(self, task_id: str) -> str:
+        def read(db: Source) -> str:
+            stored = payloads.get(db, task_id, payloads.RESULT)
+            if stored is None or queries.by_id(db, task_id) is None:
+                raise NotFound(f"task {task_id} has been pruned, and its result with it")
+            return stored
+
+        return await self.registry.read(read)
+
+    async def in_order_of_ending(self, task_ids: Sequence[str]) -> list[str]:
+        return await self.registry.read(lambda db: queries.in_order_of_ending(db, task_ids))
 
     async def of(
         self,

@@ -23,11 +23,12 @@ from creche.model import end_of_run, validation
 from creche.model.end_of_run import AttemptEnd
 from creche.model.enums import Scope, Status
 from creche.model.errors import HostClosed, InvalidInput, StorageError
-from creche.model.journal import from_link
+from creche.model.journal import SIGNAL, SLEEP, STEP, Entry, from_link
 from creche.model.settings import Settings
 from creche.model.task import Outcome, Owner
 from creche.supervisors.body.context import Context
-from creche.supervisors.body.remote_journal import Link, LinkJournal
+from creche.supervisors.body.host_link import HostLink
+from creche.supervisors.body.remote_journal import Link, LinkJournal, has_open_children
 from creche.supervisors.body.run import Identity
 from creche.supervisors.definitions import DEFAULT_LANE, Definition
 from creche.supervisors.handles import TaskHandle
@@ -66,6 +67,8 @@ class _AttemptState:
     attempt: Attempt
     link: Link
     definition: Definition[Any, ..., Any]
+    #: For what goes on beside the body.
+    nursery: trio.Nursery | None = None
     #: Set as the body begins.
     actor: TaskActor | None = None
     outcome: Outcome | None = None
@@ -151,18 +154,19 @@ class Runner:
             None,
             time_used=validation.millis(attempt.time_used),
         )
-        with trio.CancelScope(shield=True):
-            handle = await self._spawner.submit(request)
         record = None
-        try:
-            async with open_plain_nursery() as nursery:
+        async with open_plain_nursery() as nursery:
+            run.nursery = nursery
+            with trio.CancelScope(shield=True):
+                handle = await self._spawner.submit(request)
+            try:
                 nursery.start_soon(_relay_cancel, run.link, handle)
                 record = await handle.wait()
+            finally:
+                if record is None:
+                    with trio.CancelScope(shield=True):
+                        await handle.cancel()
                 nursery.cancel_scope.cancel()
-        finally:
-            if record is None:
-                with trio.CancelScope(shield=True):
-                    await handle.cancel()
         return record.stop_unconfirmed
 
     async def _body(self, local: Context[Any], token: str) -> None:
@@ -171,15 +175,17 @@ class Runner:
             return
         attempt, definition, actor = run.attempt, run.definition, local._run.actor
         run.actor = actor
+        assert run.nursery is not None
+        host = HostLink(run.link, actor, run.nursery, self._spawner.new_id)
         identity = Identity(
             task_id=attempt.task_id,
             attempt=attempt.number,
             due_at=attempt.due_at,
             resume=definition.resume,
             failures=attempt.failures,
-            remote=True,
+            host=host,
         )
-        journal = LinkJournal(attempt.arguments, attempt.steps, run.link, actor)
+        journal = LinkJournal(attempt.arguments, attempt.steps, run.link, host, actor)
         try:
             run.outcome = await self._body_runner.run_body(
                 actor, identity, definition, journal, contextlib.nullcontext()
@@ -192,8 +198,8 @@ class Runner:
         since = attempt.interrupted_at
         if since is None:
             return None
-        waits = (entry.value for entry in from_link(attempt.steps) if entry.position is None)
-        if any((json.loads(wait or "{}").get("until") or 0) > since for wait in waits):
+        entries = from_link(attempt.steps)
+        if any(_was_waiting(entry, since) for entry in entries) or has_open_children(entries):
             return None
         return end_of_run.after_interruption(
             self._clock.now() - since, self._settings.max_interruption
@@ -228,6 +234,14 @@ class Runner:
         if moves and definition.retry is not None and tries < definition.retry.attempts:
             return AttemptEnd(end.outcome, retry_after=0)
         return end
+
+
+def _was_waiting(entry: Entry, moment: int) -> bool:
+    """Whether the entry is of a wait that was open then. A long pause does that no harm."""
+    if entry.position is not None or entry.key.kind not in (SLEEP, STEP, SIGNAL):
+        return False
+    until = json.loads(entry.value or "{}").get("until", 0)
+    return until is None or bool(until > moment)
 
 
 async def _relay_cancel(link: Link, handle: TaskHandle[None]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import json
@@ -130,6 +131,19 @@ class Spawner:
         return request_for(
             self._config, self.new_id(), self._clock.now(), call, options, owner, origin, ties
         )
+
+    def prepare_for_another_host(
+        self, call: Call[Any, Any], options: SpawnOptions, owner: Owner
+    ) -> SpawnRequest:
+        """Check all that does not depend on which definitions and lanes that host has."""
+        now = self._clock.now()
+        return request_for(self._as_client, self.new_id(), now, call, options, owner, None, {})
+
+    @functools.cached_property
+    def _as_client(self) -> Configuration:
+        config = copy.copy(self._config)
+        object.__setattr__(config, "client", True)  # `attrs.evolve` would convert each field again
+        return config
 
     async def submit(self, request: SpawnRequest) -> TaskHandle[Any]:
         self.require_accepting()

@@ -25,6 +25,7 @@ from creche.supervisors.body.attempt import BodyRunner
 from creche.supervisors.cancel import Canceller
 from creche.supervisors.handles import Handles
 from creche.supervisors.host_options import Configuration
+from creche.supervisors.remote_requests import RequestServer
 from creche.supervisors.reported.ledger_lifecycle import LedgerLifecycle
 from creche.supervisors.reported.lifecycle import Lifecycle
 from creche.supervisors.signals import SignalSender
@@ -95,6 +96,7 @@ def wire(
         require_accepting=require_accepting,
     )
     ledger_lifecycle.connect(registry, spawner, canceller, bridges)
+    remote_follower.connect(RequestServer(spawner, clock).serve)
     body_runner = BodyRunner(
         registry=registry,
         spawner=spawner,

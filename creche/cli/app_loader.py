@@ -26,7 +26,7 @@ async def open_app(reference: str) -> AsyncIterator[dict[str, Any]]:
     """
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(_ungrouped())
-        app = _resolve(reference)
+        app = resolve(reference)
         with _blaming(reference):
             if callable(app) and not isinstance(app, Definition):
                 app = app()
@@ -58,27 +58,29 @@ async def stop_on_signals(
     stop()
 
 
-def _resolve(reference: str) -> Any:
+def resolve(reference: str, option: str = "--app") -> Any:
     module, _, attribute = (part.strip() for part in reference.partition(":"))
     if not all(name.isidentifier() for name in f"{module}.{attribute}".split(".")):
-        raise InvalidInput(f"--app takes module:attribute, as in myhost:tasks; got {reference!r}")
+        raise InvalidInput(
+            f"{option} takes module:attribute, as in myhost:tasks; got {reference!r}"
+        )
     if module.endswith(".py"):
-        raise InvalidInput(f"--app takes a module, not a file: {module[:-3]}:{attribute}")
+        raise InvalidInput(f"{option} takes a module, not a file: {module[:-3]}:{attribute}")
     # Import from the working directory, as `python -m` does. It goes last on the path, so that a
     # stray file cannot shadow a library.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    with _blaming(reference):
+    with _blaming(reference, option):
         return pkgutil.resolve_name(f"{module}:{attribute}")
 
 
 @contextlib.contextmanager
-def _blaming(reference: str) -> Iterator[None]:
+def _blaming(reference: str, option: str = "--app") -> Iterator[None]:
     try:
         yield
     except Exception as error:
         raise InvalidInput(
-            f"--app {reference} cannot be loaded: {type(error).__name__}: {error}"
+            f"{option} {reference} cannot be loaded: {type(error).__name__}: {error}"
         ) from error
 
 

@@ -72,6 +72,18 @@ class Reporter(Protocol):
         """
 
 
+class RequestHandler(Protocol):
+    async def __call__(self, request: str, /, *, limit: int) -> str:
+        """The host's reply to what a worker gave `RequestLink.ask`. It may take days.
+
+        Repeating this is harmless. Written as a JSON string, a reply has at most ``limit`` bytes.
+        """
+
+
+async def _unserved(request: str, /, *, limit: int) -> str:
+    raise CrecheError("this Assignment was not made by a host, so it cannot serve requests")
+
+
 @final
 @attrs.frozen(kw_only=True)
 class Assignment:
@@ -84,6 +96,7 @@ class Assignment:
     #: The host's `Settings.max_crashes`.
     max_crashes: int
     report: Reporter
+    serve: RequestHandler = _unserved
     #: For `Remote.start`: the records that a retry goes on from. `Attempt.steps` begins with them.
     steps: Mapping[str, str] = attrs.field(factory=dict)
 

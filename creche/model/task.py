@@ -301,7 +301,7 @@ class TaskRow(TaskFields):
     def unloaded(self) -> bool:
         """It is parked in the ledger alone, and no host has it in memory."""
         parked = self.status is Status.RUNNING and self.waiting_on not in (None, Waiting.LANE)
-        return parked and self.holder is None and self.verdict is None
+        return parked and self.holder is None and self.verdict is None and not self.remote
 
     def public(self) -> TaskRecord:
         fields = self.__dict__.copy()

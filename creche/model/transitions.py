@@ -433,6 +433,9 @@ class Hold:
     def changes(self, record: TaskRow, now: int) -> Changes:
         runs = self.verdict is Status.SUCCEEDED and not record.paused
         deadline = _timeout_ends(record, record.time_used) if runs else None
+        if deadline is not None and record.remote:
+            # Its ``run_at`` is before its time in the queue, and its earlier attempts.
+            deadline += now - (record.run_at or now)
         return {
             "verdict": self.verdict,
             "holder": None,

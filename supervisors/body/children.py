@@ -21,17 +21,19 @@ from creche.supervisors.body import replay as replays
 from creche.supervisors.body.run import Run
 from creche.supervisors.definitions import Call
 from creche.supervisors.handles import Handles, TaskHandle
-from creche.supervisors.spawn import Spawner, SpawnOptions
+from creche.supervisors.spawn import Spawner, SpawnOptions, SpawnRequest
 
 
-async def spawn(
-    run: Run, spawner: Spawner, what: Call[Any, Any], options: SpawnOptions, *, detach: bool
-) -> TaskHandle[Any]:
-    handles, replay, slot, parent = spawner.handles, run.replay, run.actor.slot, run.actor.record
+def ties_to(parent: TaskRow, *, detach: bool) -> dict[str, Any]:
+    """The fields that make a task a child of ``parent``."""
     ties: dict[str, Any] = {"parent_task_id": parent.task_id}
     if not detach:
         ties.update(attached=True, parent_flow_id=parent.parent_flow_id, notify=NotifyPolicy.SILENT)
-    request = spawner.prepare(what, options, parent.owner, parent.requester_origin, **ties)
+    return ties
+
+
+def identify(what: Call[Any, Any], request: SpawnRequest) -> tuple[str, str]:
+    """The name and the digest of a spawn's entry."""
     draft = request.draft
     # A child is known by its arguments and its key. Its label only tells apart those left alike.
     arguments = digests.of_text(json.dumps(json.loads(request.arguments), sort_keys=True))
@@ -40,7 +42,17 @@ async def spawn(
         [json.dumps([*keys, draft.label, draft.task])],
         item=digests.of_value(keys) if any(keys) else "",
     )
-    call = await replay.begin(CHILD, f"{what.definition.name}:{arguments}", digest)
+    return f"{what.definition.name}:{arguments}", digest
+
+
+async def spawn(
+    run: Run, spawner: Spawner, what: Call[Any, Any], options: SpawnOptions, *, detach: bool
+) -> TaskHandle[Any]:
+    handles, replay, slot, parent = spawner.handles, run.replay, run.actor.slot, run.actor.record
+    ties = ties_to(parent, detach=detach)
+    request = spawner.prepare(what, options, parent.owner, parent.requester_origin, **ties)
+    draft = request.draft
+    call = await replay.begin(CHILD, *identify(what, request))
     if call.is_recorded:
         return await _repeat(run, handles, call)
     continued, watch = call.entry.value, run.registry.follow(draft)

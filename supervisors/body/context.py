@@ -20,7 +20,7 @@ from creche.model.settings import Retry
 from creche.model.values.codec import codec_for
 from creche.model.values.signature import result_codec
 from creche.storage import artifacts
-from creche.supervisors.body import charges, children, steps, waits
+from creche.supervisors.body import charges, children, remote_children, steps, waits
 from creche.supervisors.body.emitter import Emitter
 from creche.supervisors.body.run import Run
 from creche.supervisors.body.runtime_support import Supervision
@@ -243,7 +243,8 @@ class Context(Generic[Deps_co]):
         The child is silent by default. This task ends only after it, and cancels it by failing,
         timing out or being cancelled. With ``detach``, it is a task of the session like any other.
         """
-        spawning = children.spawn(self._local("spawn"), self._spawner, call, options, detach=detach)
+        spawn = remote_children.spawn if self._run.task.remote else children.spawn
+        spawning = spawn(self._run, self._spawner, call, options, detach=detach)
         return await self._observe(spawning, CHILD, "", call, options)
 
     @either_loop
@@ -279,7 +280,7 @@ class Context(Generic[Deps_co]):
         Raises:
             SignalTimeout: No signal was sent within ``timeout`` seconds of the first wait.
         """
-        run, name = self._local("wait_signal"), validation.name(name, "a signal's name")
+        run, name = self._run, validation.name(name, "a signal's name")
         prompt = None if prompt is None else validation.prose(prompt, "prompt")
         limit = validation.time_limit(timeout, "timeout")
         waiting = waits.wait_signal(run, name, codec_for(type), prompt, limit)
@@ -295,7 +296,7 @@ class Context(Generic[Deps_co]):
 
         A replay gives the same ones. One that does not fit ``type`` is noted in the history.
         """
-        run, name = self._local("take_signals"), validation.name(name, "a signal's name")
+        run, name = self._run, validation.name(name, "a signal's name")
         return await self._observe(waits.take_signals(run, name, codec_for(type)), TAKE, name)
 
     def _rate(self, given: object) -> str | None:

@@ -5,6 +5,7 @@ A `Link` may allow few records, as Temporal does, so entries share them where th
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
@@ -14,9 +15,24 @@ from creche.actors.task import TaskActor
 from creche.model.end_of_run import Stop
 from creche.model.enums import Status, StepStatus
 from creche.model.errors import InvalidInput
-from creche.model.journal import SLEEP, STEP, Entry, Key, from_link, in_order, next_record, to_link
+from creche.model.journal import (
+    CHILD,
+    SIGNAL,
+    SLEEP,
+    STEP,
+    Entry,
+    Key,
+    from_link,
+    in_order,
+    next_record,
+    to_link,
+)
 from creche.model.task import Outcome
+from creche.supervisors.body.host_link import HostLink
 from creche.supervisors.body.journal import Past
+
+#: The kind of an entry that says that a child has ended. Its occurrence is its place among those.
+_ENDING = "ending"
 
 
 class Link(Protocol):
@@ -37,12 +53,16 @@ class Link(Protocol):
 
 class LinkJournal:
     def __init__(
-        self, arguments: str, steps: Mapping[str, str], link: Link, actor: TaskActor
+        self, arguments: str, steps: Mapping[str, str], link: Link, host: HostLink, actor: TaskActor
     ) -> None:
         self._arguments = arguments
         self._entries = {entry.key: entry for entry in from_link(steps)}
         self._number = next_record(steps)
+        #: The children that are known to have ended, each with its place in that order.
+        self.endings = {key.name: key.occurrence for key in self._entries if key.kind == _ENDING}
+        self._ending = trio.Lock()
         self._link = link
+        self._host = host
         self._actor = actor
         # One record is sent at a time, so that a crash leaves no gap in the order of outcomes.
         self._sending = trio.Lock()
@@ -52,7 +72,21 @@ class LinkJournal:
         self._open = {key for key, entry in self._entries.items() if _is_open(entry)}
 
     async def load(self) -> Past:
-        return Past(self._arguments, in_order(self._entries.values()))
+        entries = in_order(e for e in self._entries.values() if e.key.kind != _ENDING)
+        for entry in entries:
+            if entry.key.kind == SIGNAL and entry.status is not StepStatus.SUCCEEDED:
+                kept = json.loads(entry.value or "{}")
+                if "withdrawn" in kept:  # a crash may have come before the host was told
+                    await self._host.withdraw(kept["withdrawn"], kept["id"])
+        return Past(self._arguments, entries)
+
+    async def record_ending(self, child_id: str) -> None:
+        async with self._ending:
+            if child_id not in self.endings:
+                key = Key(_ENDING, child_id, len(self.endings))
+                # With a position before all others, it outlasts any ``retry(from_step=)``.
+                await self.write(Entry(key, StepStatus.SUCCEEDED, position=0))
+                self.endings[child_id] = key.occurrence
 
     async def value(self, entry: Entry, /) -> str:
         return self._entries[entry.key].value or ""
@@ -115,7 +149,12 @@ class LinkJournal:
                 del self._unsent[entry.key]
 
     async def failed_children(self, past: Sequence[Entry], /, *, blocked: bool) -> Collection[str]:
-        return ()
+        ids = [e.value for e in past if (e.key.kind, e.status) == (CHILD, StepStatus.SUCCEEDED)]
+        if not ids:
+            return ()
+        return list(
+            await self._host.request("failed", self._host.new_id(), ids=ids, blocked=blocked)
+        )
 
     async def answered(self, past: Sequence[Entry], /) -> Mapping[str, int]:
         return {}
@@ -126,6 +165,14 @@ class LinkJournal:
 
     async def note(self, kind: str, detail: str, /) -> None:
         """The history is the host's, which is told only of progress and of the ending."""
+
+
+def has_open_children(entries: Sequence[Entry]) -> bool:
+    ended = {entry.key.name for entry in entries if entry.key.kind == _ENDING}
+    return any(
+        (entry.key.kind, entry.status) == (CHILD, StepStatus.SUCCEEDED) and entry.value not in ended
+        for entry in entries
+    )
 
 
 def _is_open(entry: Entry) -> bool:

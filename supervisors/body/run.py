@@ -21,6 +21,7 @@ from creche.model.plugins import Tracer
 from creche.model.values.digest import members_of_sets
 from creche.storage.db.transaction import Transaction
 from creche.supervisors.body.emitter import Emitter
+from creche.supervisors.body.host_link import HostLink
 from creche.supervisors.body.replay import Replay
 
 T = TypeVar("T")
@@ -36,7 +37,12 @@ class Identity:
     resume: bool
     #: The attempts that have failed.
     failures: int
-    remote: bool = False
+    #: On a remote worker, how it reaches the ledger.
+    host: HostLink | None = None
+
+    @property
+    def remote(self) -> bool:
+        return self.host is not None
 
 
 @attrs.define(eq=False)

@@ -106,6 +106,8 @@ async def parked(
         run.actor.caught_up()
         wait = Wait(id=run.new_id(), on=Waiting.CHILDREN, name=name)
         await run.actor.slot.park(Waiter(wait, ready, tasks, rows), until)
+        if run.task.host is not None:
+            await run.task.host.regain_slot()
 
 
 async def following(task: TaskRow, changed: trio.Event) -> None:

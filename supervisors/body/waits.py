@@ -22,6 +22,7 @@ from creche.model.waits import Wait
 from creche.storage import journal_entries, signals, waits
 from creche.storage.db.transaction import Transaction
 from creche.storage.signals import Signal
+from creche.supervisors.body import remote_waits
 from creche.supervisors.body.replay import BodyCall
 from creche.supervisors.body.run import Run
 
@@ -42,6 +43,10 @@ def _open(run: Run, call: BodyCall, seconds: float | None) -> bool:
 def _wait_of(entry: Entry, on: Waiting, name: str, prompt: str | None = None) -> Wait:
     kept = json.loads(entry.value or "")
     return Wait(id=kept["id"], on=on, name=name, deadline=kept.get("until"), prompt=prompt)
+
+
+def _takes(codec: Codec[T]) -> str:
+    return json.dumps({"kinds": sorted(codec.kinds), "schema": codec.schema()})
 
 
 async def sleep(run: Run, name: str, seconds: float) -> None:
@@ -91,7 +96,11 @@ async def wait_signal(
     if not call.is_recorded:
         is_new = _open(run, call, timeout)
         wait = _wait_of(call.entry, Waiting.SIGNAL, name, prompt)
-        received = await _SignalWait(run, call, wait, codec, is_new).receive()
+        if run.task.remote:
+            takes = _takes(codec)
+            received = await remote_waits.receive(run, call, wait, codec, takes, is_new=is_new)
+        else:
+            received = await _SignalWait(run, call, wait, codec, is_new).receive()
     elif call.entry.status is StepStatus.SUCCEEDED:
         received = [await replay.repeat(call, lambda text: codec.decode(text, subject))]
     else:
@@ -178,7 +187,7 @@ class _SignalWait(Generic[T]):
 
     async def _listen(self, note: str) -> Signal | bool:
         run, wait, alone = self.run, self.wait, not self.call.branched
-        takes = json.dumps({"kinds": sorted(self.codec.kinds), "schema": self.codec.schema()})
+        takes = _takes(self.codec)
         entry = self.call.entry if self.is_new else None
         # This run may have gone another way than the last. If not, it asks them again.
         unmet = (
@@ -222,6 +231,8 @@ async def _reject(run: Run, signal: Signal, why: str) -> None:
 
 
 async def take_signals(run: Run, name: str, codec: Codec[T]) -> list[T]:
+    if run.task.remote:
+        return await remote_waits.take_signals(run, name, codec)
     replay, subject, task_id = run.replay, f"the signal {name!r}", run.task.task_id
     slot, registry = run.actor.slot, run.registry
 

@@ -5,23 +5,18 @@ import asyncio
 import base64
 import contextlib
 import errno
-import functools
 import json
-import os
-import shutil
 import signal
 import socket
-import subprocess
-import sys
 import time
 import types
-import uuid
 
 import attrs
 import pytest
 import trio
-from process_tools import PROGRAMS, TESTS, run_example, survivors
+from process_tools import TESTS, run_example, survivors
 from programs import temporal_app as app
+from temporal_tools import Cluster, Server, hide_settings, needs_temporal, waiting
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
@@ -34,159 +29,7 @@ from creche.integrations.temporal.connection import open_client
 from creche.integrations.temporal.lease import Lease
 from creche.model.journal import Entry, Key, to_link
 
-needs_temporal = pytest.mark.skipif(
-    not shutil.which("temporal"), reason="needs `temporal` on PATH: conda-forge's temporalio-cli"
-)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-class Server:
-    def __init__(self, *options):
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
-        self._options = options
-
-    def start(self):
-        argv = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
-        self._process = subprocess.Popen(
-            [*argv, "--port", str(self.port), *self._options],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-        )
-        assert any(self.address in line or "localhost" in line for line in self._process.stdout)
-
-    def kill(self):
-        with self._process:
-            self._process.kill()
-
-    def run(self, *argv):
-        argv = ["temporal", *argv, "--address", self.address]
-        return subprocess.run(argv, check=True, capture_output=True, text=True).stdout
-
-    async def until(self, event, task_id):
-        show = "workflow", "show", "--workflow-id", f"creche-{task_id}"
-        while True:
-            with contextlib.suppress(subprocess.CalledProcessError):  # it has yet to be started
-                if event in await trio.to_thread.run_sync(self.run, *show):
-                    return
-            await trio.sleep(0.2)
-
-
-def hide_settings(monkeypatch, folder):
-    """Keep a developer's own Temporal settings, and so their servers, out of the tests."""
-    for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
-        monkeypatch.delenv(name)
-    (folder / "temporal.toml").touch()
-    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(folder / "temporal.toml"))
-
-
-@pytest.fixture(autouse=True)
-def no_settings(monkeypatch, tmp_path):
-    hide_settings(monkeypatch, tmp_path)
-
-
-@pytest.fixture(scope="session")
-def server():
-    if needs_temporal.args[0]:
-        pytest.skip(needs_temporal.kwargs["reason"])
-    server = Server()
-    server.start()
-    yield server
-    server.kill()
-
-
-class Cluster:
-    """A task queue of a test's own, and the hosts and workers on it."""
-
-    def __init__(self, server, folder):
-        self.server = server
-        self.path = folder
-        self.folder = str(folder)
-        self.queue = uuid.uuid4().hex
-        self.processes = {}
-
-    def lane(self, worker_timeout=5):
-        return temporal.connect(
-            self.server.address, queue=self.queue, worker_timeout=worker_timeout
-        )
-
-    @contextlib.asynccontextmanager
-    async def host(self, tasks=app.TASKS, worker_timeout=5, **options):
-        with trio.fail_after(240):
-            async with (
-                self.lane(worker_timeout) as far,
-                creche.open_host(
-                    self.path / "state", tasks=tasks, lanes={"far": far}, **options
-                ) as host,
-            ):
-                yield host
-
-    @contextlib.asynccontextmanager
-    async def worker(self, tasks=app.TASKS, **options):
-        async with (
-            creche.open_runner(self.path / "worker", tasks=tasks, deps="deps") as runner,
-            trio.open_nursery() as nursery,
-        ):
-            serve = functools.partial(temporal.serve, queue=self.queue, **options)
-            await nursery.start(serve, runner, self.server.address)
-            yield runner
-            nursery.cancel_scope.cancel()
-
-    def launch(self, *argv):
-        process = subprocess.Popen([sys.executable, *map(str, argv)], cwd=PROGRAMS)
-        self.processes[process.pid] = process
-        return process
-
-    def launch_worker(self, *options):
-        return self.launch(
-            *("-m", "creche", "worker", "--state-dir", self.path / "workers"),
-            *("--app", "temporal_app:app", "--temporal", self.server.address),
-            *("--queue", self.queue, *options),
-        )
-
-    def noted(self, event):
-        """The pid of the process that noted ``event``, for each time that one did."""
-        log = self.path / "log"
-        lines = log.read_text().splitlines() if log.exists() else []
-        return [int(line.split()[1]) for line in lines if line.split()[0] == event]
-
-    async def until(self, event, times=1):
-        with trio.fail_after(60):
-            while len(self.noted(event)) < times:  # noqa: ASYNC110 - another process writes it
-                await trio.sleep(0.02)
-
-    def open_gate(self):
-        (self.path / "go").touch()
-
-    def signal(self, number):
-        for process in self.processes.values():
-            process.send_signal(number)
-
-    def close(self):
-        for process in self.processes.values():
-            process.kill()
-            process.wait()
-
-
-@pytest.fixture
-def cluster(server, tmp_path):
-    with contextlib.closing(Cluster(server, tmp_path)) as cluster:
-        yield cluster
-
-
-async def waiting(host, *handles):
-    """Wait until the ledger has progress from each task."""
-    left = {handle.id for handle in handles}
-    async for event in host.events():
-        if event.kind == "progress":
-            left.discard(event.task_id)
-        if not left:
-            return
+pytestmark = pytest.mark.usefixtures("no_temporal_settings")
 
 
 async def test_work_spreads_over_two_workers_and_a_flow_cancel_stops_it_on_both(cluster):
@@ -240,7 +83,7 @@ async def test_a_killed_workers_tasks_move_on_with_their_steps_or_are_lost(clust
 
 
 @pytest.fixture(scope="module")
-def killed(server, tmp_path_factory):
+def killed(temporal_server, tmp_path_factory):
     """What came of several tasks whose worker was killed under them."""
 
     async def run(cluster):
@@ -283,7 +126,7 @@ def killed(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("killed")
     with (
         pytest.MonkeyPatch.context() as patch,
-        contextlib.closing(Cluster(server, folder)) as cluster,
+        contextlib.closing(Cluster(temporal_server, folder)) as cluster,
     ):
         hide_settings(patch, folder)
         return trio.run(run, cluster)
@@ -349,8 +192,8 @@ async def test_only_an_outcome_resets_the_count_of_crashes(cluster, monkeypatch)
     async def die(self, obstacle, run):
         """Makes one record and falls silent, as a killed worker would."""
         await self._beat()
-        step = messages.StepMessage(self._turn.run, keys[min(self._turn.run, 3) - 1], "")
-        await history.append(self._client, self._workflow.id, step)
+        step = messages.Message(self._turn.run, keys[min(self._turn.run, 3) - 1], "")
+        await history.append(self._client, self._workflow.id, None, messages.STEP, step)
 
     begun, ended = Entry(Key("step", "pay"), "running"), Entry(Key("step"), "failed", position=1)
     keys = [next(to_link([entry]))[0] for entry in (begun, ended, begun)]
@@ -508,7 +351,7 @@ async def test_a_workflow_of_the_first_release_is_finished_from_its_steps(cluste
     async with cluster.worker([report]), open_bridge() as bridge:
         with trio.fail_after(60):
             ended = await bridge.to_asyncio(
-                run, await open_client(bridge, cluster.server.address, lazy=False)
+                run, await open_client(bridge, cluster.server.address, None, lazy=False)
             )
     assert (json.loads(ended["result"]), paid) == (["TIDES-0", "TIDES-1", "SEND"], ["send"])
 

@@ -112,7 +112,7 @@ async def test_a_step_waits_for_its_link_but_not_beyond_the_grace(run, link):
 
 
 @pytest.mark.parametrize("method", ["spawn", "wait_signal", "take_signals"])
-async def test_what_needs_the_ledger_is_refused_and_not_retried(run, method):
+async def test_a_link_that_carries_no_requests_refuses_what_needs_the_ledger(run, method):
     async def body(ctx) -> None:
         await getattr(ctx, method)("anything")
 

@@ -2,7 +2,7 @@
 
 import trio
 
-from creche.cli.app_loader import open_tasks, stop_on_signals
+from creche.cli.app_loader import open_tasks, resolve, stop_on_signals
 from creche.cli.invocation import Cli
 from creche.cli.terminal import stop_signals
 from creche.model import validation
@@ -16,6 +16,7 @@ async def worker(
     temporal: str | None = None,
     queue: str = "creche",
     slots: int = 100,
+    codec: str | None = None,
     drain: float = 0,
     cli: Cli,
 ) -> None:
@@ -28,11 +29,13 @@ async def worker(
         temporal: The server, as host:port. The default is the one in Temporal's settings.
         queue: The task queue that the hosts name.
         slots: The most tasks to run at once.
+        codec: The payload codec that the hosts have, as module:attribute.
         drain: Seconds that running tasks get to finish after a signal. A second signal ends them.
     """
     from creche.integrations.temporal import serve
 
     validation.time_limit(drain, "--drain")
+    payload_codec = None if codec is None else resolve(codec, "--codec")
 
     async with open_tasks(app) as options:
         with trio.open_signal_receiver(*stop_signals()) as signals:
@@ -48,5 +51,5 @@ async def worker(
                 open_plain_nursery() as nursery,
             ):
                 nursery.start_soon(stop_on_signals, signals, runner.stop, drain)
-                await serve(runner, temporal, queue=queue, slots=slots)
+                await serve(runner, temporal, queue=queue, slots=slots, codec=payload_codec)
                 nursery.cancel_scope.cancel()

@@ -9,13 +9,15 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 
 from creche import CrecheError, InvalidInput
 from creche.aio import Bridge
+from creche.integrations.temporal.codec import converter_for
 
 # Turns off the SDK's log line for each retry. The callers warn once instead.
 _CORE_LOG = "error,temporalio_sdk_core=warn,temporalio_client::retry=off"
 
 
-async def open_client(bridge: Bridge, address: str | None, *, lazy: bool) -> Client:
-    """All but the address comes from Temporal's own file and environment variables."""
+async def open_client(bridge: Bridge, address: str | None, codec: object, *, lazy: bool) -> Client:
+    """All else comes from Temporal's own file and environment variables."""
+    converter = converter_for(codec)
     try:
         config = ClientConfig.load_client_connect_config()
     except (OSError, RuntimeError) as error:
@@ -32,7 +34,7 @@ async def open_client(bridge: Bridge, address: str | None, *, lazy: bool) -> Cli
         forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
         log = LoggingConfig(_CORE_LOG, forwarding=forwarding)
         runtime = Runtime(telemetry=TelemetryConfig(logging=log))
-        return await Client.connect(**config, lazy=lazy, runtime=runtime)
+        return await Client.connect(**config, data_converter=converter, lazy=lazy, runtime=runtime)
 
     try:
         return await bridge.to_asyncio(connect)

@@ -10,16 +10,20 @@ from typing import Self
 
 from creche import InvalidInput, Outcome
 
-WORKFLOW, RUN, LISTEN, STEP = "creche.task", "creche.run", "creche.listen", "creche.step"
+WORKFLOW, RUN, LISTEN = "creche.task", "creche.run", "creche.listen"
+#: The signals: a record of the journal, a request to the host, and the host's reply.
+STEP, REQUEST, REPLY = "creche.step", "creche.request", "creche.reply"
 #: The type of the failure with which a worker leaves a run for another.
 DECLINED = "creche.Declined"
-#: The `StepMessage.run` of the records that a retry inherits.
-INHERITED = 0
+#: The `Message.run` of what a host sends: the records that a retry inherits, and replies.
+HOST = 0
 
 #: Temporal refuses a payload above 2 MiB. The rest is for what a value is wrapped in.
 PAYLOAD_LIMIT = 2_000_000
 #: A record may take this much more than a payload, for the name, digest and times of its step.
 RECORD_MARGIN = 20_000
+#: A reply leaves room for a codec that writes base64, since the host has no way to send less.
+REPLY_LIMIT = 1_500_000
 #: Temporal ends a workflow at 51,200 events or 50 MB, and accepts 10,000 signals for it. A record
 #: is one signal, and up to four events.
 RECORDS_LIMIT = 9_900
@@ -56,8 +60,13 @@ def checked_queue(queue: object) -> str:
 
 
 def pulse(worker_timeout: float) -> float:
-    """Seconds between heartbeats, and so the delay of progress and of cancels."""
+    """Seconds between two tries of a call, and the least between two reports of progress."""
     return min(worker_timeout / 10, 2.0)
+
+
+def heartbeat_interval(worker_timeout: float) -> float:
+    """Heartbeats are billed, so each is sent only just in time. A late one costs a new lease."""
+    return worker_timeout - min(worker_timeout / 2, 6.0)
 
 
 def measured(subject: str, *texts: str | None, margin: int = 0) -> int:
@@ -110,8 +119,8 @@ class Beat:
 
 
 @dataclass(frozen=True)
-class StepMessage:
-    """One record of the journal, sent as a signal."""
+class Message:
+    """What a signal carries: a record of the journal, a request or a reply."""
 
     run: int
     key: str
@@ -161,6 +170,12 @@ class RunEnding:
     def quoting(cls, status: str, reason: str, said: object, *, unconfirmed: bool) -> Self:
         """The session is told the ``reason``. What Temporal ``said`` is for operators."""
         return cls(status, error=f"{reason}: {said}", reason=f"{reason}.", unconfirmed=unconfirmed)
+
+    @classmethod
+    def after_reset(cls) -> Self:
+        reason = "Its workflow was reset in Temporal."
+        advice = "A reset stops a task and runs nothing again; spawn it afresh."
+        return cls("cancelled", error=f"{reason} {advice}", reason=reason, unconfirmed=True)
 
     def outcome(self) -> Outcome:
         return Outcome(

@@ -9,10 +9,11 @@ import trio
 import trio_util
 from temporalio import activity
 from temporalio.client import Client
+from temporalio.converter import PayloadCodec
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from creche import Attempt, AttemptEnd, CrecheError, InvalidInput, Runner
+from creche import Attempt, AttemptEnd, CrecheError, InvalidInput, Outcome, Runner
 from creche.aio import Bridge, open_bridge
 from creche.integrations.temporal import messages
 from creche.integrations.temporal.connection import open_client
@@ -38,7 +39,9 @@ class _Service:
         self._bridge = bridge
         self._client = client
         self._queue = queue
-        self._slots = slots
+        self._slots = trio.CapacityLimiter(slots)
+        # A parked run's activity has returned, so the SDK does not wait for it.
+        self._holdings: set[asyncio.Task[str | None]] = set()
         self._stopping = asyncio.Event()
         # A cancel stops the runner, and the endings that follow must still get out.
         self._polling = trio.CancelScope(shield=True)
@@ -80,8 +83,16 @@ class _Service:
         self._running.value += 1
         try:
             with trio.CancelScope(shield=True):
-                end = await self._runner.run(attempt, lease)
+                end = AttemptEnd(Outcome("cancelled"))
+                # A run that was parked may have taken the slot which the SDK believed to be free.
+                has_slot = False
+                async with trio_util.move_on_when(lease.wait_cancelled):
+                    await lease.set_parked(False)
+                    has_slot = True
+                if has_slot:
+                    end = await self._runner.run(attempt, lease)
         finally:
+            lease.release_slot()
             self._running.value -= 1
         return end
 
@@ -93,7 +104,7 @@ class _Service:
             self._client,
             task_queue=messages.runs_queue(self._queue),
             activities=[self._run],
-            max_concurrent_activities=self._slots,
+            max_concurrent_activities=int(self._slots.total_tokens),
         )
         workflows = Worker(
             self._client,
@@ -110,23 +121,16 @@ class _Service:
         await asyncio.wait([*polling, stopping], return_when=asyncio.FIRST_COMPLETED)
         stopping.cancel()
         await runs.shutdown()  # first, since its last endings need the workflows
+        await asyncio.gather(*self._holdings, return_exceptions=True)
         await workflows.shutdown()
         await asyncio.gather(*polling)
 
     @activity.defn(name=messages.RUN)
     async def _run(self, turn: Turn) -> None:
         info = activity.info()
-        assert info.workflow_id is not None
-        assert info.heartbeat_timeout is not None
         if info.heartbeat_details:  # the server has ignored the workflow's retry policy
             raise ApplicationError("a run that had begun was offered again", non_retryable=True)
-        lease = Lease(
-            self._bridge,
-            self._client,
-            info.workflow_id,
-            turn,
-            info.heartbeat_timeout.total_seconds(),
-        )
+        lease = Lease(self._bridge, self._client, self._slots, info, turn)
 
         async def obstacle(attempt: Attempt) -> str | None:
             return await self._bridge.to_trio(self._obstacle, attempt)
@@ -137,10 +141,15 @@ class _Service:
         # The SDK cancels this activity at a shutdown, and when it has seen no heartbeat. Ignore
         # that: the run goes on, and the activity must last as long, since it holds the run's slot.
         holding = asyncio.create_task(lease.hold(obstacle, run))
-        while not holding.done():
+        self._holdings.add(holding)
+        holding.add_done_callback(self._holdings.discard)
+        parked = asyncio.create_task(lease.has_parked.wait())
+        while not (holding.done() or parked.done()):
             with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([holding])
-        if holding.cancelled():  # the worker is leaving, and the lease will run out
+                await asyncio.wait([holding, parked], return_when=asyncio.FIRST_COMPLETED)
+        parked.cancel()
+        # If it was cancelled, the worker is leaving, and the lease will run out.
+        if not holding.done() or holding.cancelled():
             activity.raise_complete_async()
         if error := holding.exception():  # the body may have begun, so it is not offered again
             raise ApplicationError(repr(error), non_retryable=True) from error
@@ -167,13 +176,15 @@ async def serve(
     *,
     queue: str = "creche",
     slots: int = 100,
+    codec: PayloadCodec | None = None,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
     """Run tasks from Temporal until `Runner.stop`. Cancelling this stops the runner too.
 
     Args:
         address: ``host:port``. It and the rest of the connection are as for `connect`.
-        slots: The most tasks to run at once.
+        slots: The most tasks to run at once, apart from those that wait for their host.
+        codec: The same as the hosts have.
 
     Raises:
         CrecheError: The server cannot be reached at the start, or turns this worker away.
@@ -182,5 +193,5 @@ async def serve(
     if isinstance(slots, bool) or not isinstance(slots, int) or not 1 <= slots <= 100_000:
         raise InvalidInput(f"slots must be a whole number from 1 to 100,000; got {slots!r}")
     async with open_bridge() as bridge:
-        client = await open_client(bridge, address, lazy=False)
+        client = await open_client(bridge, address, codec, lazy=False)
         await _Service(runner, bridge, client, queue, slots).run(task_status)

@@ -45,10 +45,18 @@ class TaskWorkflow:
         """Count a journal record. It is not kept here, since Temporal's history has the signal."""
         # The record follows a format number, except from the first release.
         step = second or first
-        if step["run"] == messages.INHERITED:
+        if step["run"] == messages.HOST:
             self._inherited.add(step["key"])
         elif step["run"] == self._turn.run and has_outcome(step["key"]):
             self._crashes = 0
+
+    @workflow.signal(name=messages.REQUEST)
+    def request(self, version: int, message: Any) -> None:
+        """The host reads it from the history."""
+
+    @workflow.signal(name=messages.REPLY)
+    def reply(self, version: int, message: Any) -> None:
+        """The worker reads it from the history."""
 
     @workflow.run
     async def run(self, job: Job | None) -> RunEnding:

@@ -1,5 +1,6 @@
 """Tasks for Temporal workers and, as a program, a host that spawns one and waits to be killed."""
 
+import base64
 import contextlib
 import errno
 import os
@@ -8,6 +9,8 @@ import threading
 from pathlib import Path
 
 import trio
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadCodec
 
 import creche
 
@@ -149,7 +152,47 @@ async def redone(ctx, folder: str) -> int:
     return ctx.attempt
 
 
+@creche.task
+async def double(ctx, folder: str, n: int) -> int:
+    note(folder, f"double{n}")
+    return 2 * n
+
+
+@creche.task(lane="far", resume=True)
+async def lead(ctx, folder: str) -> list[object]:
+    """Spawns, asks twice under one name, and leaves what each run saw before the second answer."""
+    handles = [await ctx.spawn(double(folder, n)) for n in range(3)]
+    doubled = [await handle.result() async for handle in creche.as_completed(handles)]
+    first = await ctx.wait_signal("ok", str, prompt="Delete the draft?")
+    with open(Path(folder, "lead.seen"), "a") as file:  # noqa: ASYNC230
+        print(repr([doubled, first]), file=file)
+    return [sorted(doubled), first, await ctx.wait_signal("ok", str, prompt="Delete the book?")]
+
+
+class Scrambler(PayloadCodec):
+    """Stands for encryption. Like Temporal's samples, it passes on what it has not encoded."""
+
+    async def encode(self, payloads):
+        return [
+            Payload(
+                metadata={"encoding": b"scrambled"},
+                data=base64.b64encode(p.SerializeToString()[::-1]),
+            )
+            for p in payloads
+        ]
+
+    async def decode(self, payloads):
+        return [
+            Payload.FromString(base64.b64decode(p.data)[::-1])
+            if p.metadata["encoding"] == b"scrambled"
+            else p
+            for p in payloads
+        ]
+
+
+codec = Scrambler()
 TASKS = [once, resumed, retried, unstepped, command, eventful, charge, throttled, redone]
+TASKS += [double, lead]
 app = {"tasks": TASKS, "deps": "the worker's deps"}
 
 
