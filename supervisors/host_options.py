@@ -103,7 +103,7 @@ class _Untraced(Tracer):
     pass
 
 
-def _tracer(given: Tracer | None) -> Tracer:
+def checked_tracer(given: Tracer | None) -> Tracer:
     if given is None:
         return _Untraced()
     return CheckedTracer(_offering(given, "tracer", Tracer, "headers", "charged"))
@@ -139,7 +139,7 @@ class Configuration:
     lifecycle: Callable[[Lifecycle], Lifecycle] = attrs.field(converter=_lifecycle)
     lanes: Mapping[str, Lane | Remote] = attrs.field(converter=_lanes)
     rates: Mapping[str, Rate] = attrs.field(converter=_rates, default=None)
-    tracer: Tracer = attrs.field(converter=_tracer)
+    tracer: Tracer = attrs.field(converter=checked_tracer)
     settings: Settings = attrs.field(converter=_settings)
     #: A visitor, such as the CLI, sweeps only when asked, and never marks a reported task lost.
     visitor: bool

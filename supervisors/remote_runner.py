@@ -11,6 +11,7 @@ import functools
 import json
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, final
 
 import attrs
@@ -24,8 +25,9 @@ from creche.model.end_of_run import AttemptEnd
 from creche.model.enums import Scope, Status
 from creche.model.errors import HostClosed, InvalidInput, StorageError
 from creche.model.journal import SIGNAL, SLEEP, STEP, Entry, from_link
+from creche.model.plugins import Tracer
 from creche.model.settings import Settings
-from creche.model.task import Outcome, Owner
+from creche.model.task import Outcome, Owner, TaskRecord
 from creche.supervisors.body.context import Context
 from creche.supervisors.body.host_link import HostLink
 from creche.supervisors.body.remote_journal import Link, LinkJournal, has_open_children
@@ -33,7 +35,7 @@ from creche.supervisors.body.run import Identity
 from creche.supervisors.definitions import DEFAULT_LANE, Definition
 from creche.supervisors.handles import TaskHandle
 from creche.supervisors.host import Host, open_host
-from creche.supervisors.host_options import definitions_by_name
+from creche.supervisors.host_options import checked_tracer, definitions_by_name
 from creche.supervisors.nurseries import open_plain_nursery
 from creche.supervisors.task_decorator import task
 
@@ -58,6 +60,8 @@ class Attempt:
     #: Seconds of the timeout that interrupted runs have used, and when the last was cut off.
     time_used: float = 0
     interrupted_at: int | None = None
+    #: The task's `TaskRecord.trace`, which a worker's `Tracer` goes on from.
+    trace: str | None = None
     #: `Assignment.steps`, and all that earlier runs gave to `Link.record`.
     steps: Mapping[str, str] = attrs.field(factory=dict)
 
@@ -67,11 +71,48 @@ class _AttemptState:
     attempt: Attempt
     link: Link
     definition: Definition[Any, ..., Any]
+    stand_in_id: str = ""
     #: For what goes on beside the body.
     nursery: trio.Nursery | None = None
     #: Set as the body begins.
     actor: TaskActor | None = None
     outcome: Outcome | None = None
+
+
+class _StandInTracer(Tracer):
+    """Shows a worker's `Tracer` each real task in the place of its stand-in."""
+
+    def __init__(self, tracer: Tracer, attempts: Mapping[str, Attempt]) -> None:
+        self._tracer = tracer
+        self._attempts = attempts
+
+    def capture(self) -> str | None:
+        return self._tracer.capture()
+
+    def headers(self) -> Mapping[str, str]:
+        return getattr(self._tracer, "headers", dict)()
+
+    def attempt(self, task: TaskRecord, /) -> AbstractContextManager[object]:
+        if task.task_id not in self._attempts:  # an earlier runner left it, and it does nothing
+            return contextlib.nullcontext()
+        return self._tracer.attempt(self._real(task))
+
+    def step(self, task: TaskRecord, name: str, /) -> AbstractContextManager[object]:
+        return self._tracer.step(self._real(task), name)
+
+    def _real(self, stand_in: TaskRecord) -> TaskRecord:
+        if (attempt := self._attempts.get(stand_in.task_id)) is None:
+            return stand_in  # its body has outlived the grace
+        return attrs.evolve(
+            stand_in,
+            task_id=attempt.task_id,
+            definition=attempt.definition,
+            attempt=attempt.number,
+            trace=attempt.trace,
+            remote=True,
+            label=None,
+            lane=None,
+        )
 
 
 @final
@@ -81,6 +122,8 @@ class Runner:
     def __init__(self, tasks: Iterable[Definition[Any, ..., object]]) -> None:
         self._definitions = definitions_by_name(tasks)
         self._runs: dict[str, _AttemptState] = {}
+        # By the ids of their stand-ins.
+        self._attempts: dict[str, Attempt] = {}
         self._stopping = trio.Event()
         # Stand-ins have names of their own, so that a host on the same directory does not mistake
         # one for the real task.
@@ -125,6 +168,7 @@ class Runner:
             unconfirmed = run.actor is not None and not run.actor.over
         finally:
             del self._runs[token]
+            self._attempts.pop(run.stand_in_id, None)
         return self._end_of(run, unconfirmed)
 
     def stop(self, *, drain: float = 0) -> None:
@@ -154,7 +198,8 @@ class Runner:
             None,
             time_used=validation.millis(attempt.time_used),
         )
-        record = None
+        record, run.stand_in_id = None, request.draft.task_id
+        self._attempts[run.stand_in_id] = attempt
         async with open_plain_nursery() as nursery:
             run.nursery = nursery
             with trio.CancelScope(shield=True):
@@ -176,7 +221,8 @@ class Runner:
         attempt, definition, actor = run.attempt, run.definition, local._run.actor
         run.actor = actor
         assert run.nursery is not None
-        host = HostLink(run.link, actor, run.nursery, self._spawner.new_id)
+        watch = local._run.registry.follow(actor.record)
+        host = HostLink(run.link, actor, watch, run.nursery, self._spawner.new_id)
         identity = Identity(
             task_id=attempt.task_id,
             attempt=attempt.number,
@@ -256,6 +302,7 @@ async def open_runner(
     tasks: Iterable[Definition[Any, ..., object]],
     deps: object = None,
     settings: Settings | None = None,
+    tracer: Tracer | None = None,
     environment: Environment | None = None,
 ) -> AsyncIterator[Runner]:
     """Be ready to run ``tasks`` for hosts elsewhere, with these ``deps``.
@@ -264,6 +311,7 @@ async def open_runner(
     processes that a killed one left. The block ends as that of `open_host` does.
     """
     runner = Runner(tasks)
+    checked_tracer(tracer)
     if isinstance(settings, Settings):
         settings = attrs.evolve(settings, session_slots=None)
     # The lane has no real limit, since the caller limits the attempts. A stand-in that had to queue
@@ -274,6 +322,7 @@ async def open_runner(
         deps=deps,
         lanes={DEFAULT_LANE: 2**31},
         settings=settings,
+        tracer=tracer and _StandInTracer(tracer, runner._attempts),
         environment=environment,
     ) as host:
         runner._connect(host)

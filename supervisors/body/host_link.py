@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import trio
 
+from creche.actors.run.slots import Waiter
 from creche.actors.subscriptions import Watch
 from creche.actors.task import TaskActor
 from creche.model.end_of_run import Stop
@@ -21,10 +22,12 @@ from creche.model.errors import CrecheError, InvalidInput
 from creche.model.task import Outcome
 from creche.model.values.exceptions import rebuild_error
 
-#: Seconds between looks at whether a run that has made a request is parked.
-_LOOK = 0.25
-#: A run keeps its worker's slot through these, which need nothing of other tasks or of people.
+#: Seconds that a run must stay parked before it gives up its slot.
+_BRIEF = 0.25
+#: A run keeps its slot through these, which need nothing of other tasks or of people.
 _TIMERS = (Waiting.SLEEP, Waiting.BACKOFF)
+
+T = TypeVar("T")
 
 
 @runtime_checkable
@@ -45,7 +48,12 @@ class HostLink:
     """One for each run."""
 
     def __init__(
-        self, link: object, actor: TaskActor, nursery: trio.Nursery, new_id: Callable[[], str]
+        self,
+        link: object,
+        actor: TaskActor,
+        watch: Watch,
+        nursery: trio.Nursery,
+        new_id: Callable[[], str],
     ) -> None:
         #: The children that the body has handles on.
         self.children: dict[str, Watch] = {}
@@ -55,7 +63,9 @@ class HostLink:
         self._link = link if isinstance(link, RequestLink) else None
         self._actor = actor
         self._nursery = nursery
-        self._has_asked = self._gave_up_slot = False
+        self._watch = watch
+        self._moved = trio.Event()
+        self._has_parked = self._gave_up_slot = False
 
     def require(self, method: str) -> None:
         if self._link is None:
@@ -67,9 +77,6 @@ class HostLink:
     async def post(self, call: str, key: str, /, **given: object) -> None:
         """Make a request, and wait only until it is durable."""
         assert self._link is not None
-        if not self._has_asked:
-            self._has_asked = True
-            self.start_soon(self._lend_slot)
         await self._link.ask(f"{call} {key}", json.dumps({"call": call, **given}))
 
     async def request(self, call: str, key: str, /, **given: object) -> Any:
@@ -98,11 +105,21 @@ class HostLink:
     async def withdraw(self, wait_id: str, heir: str) -> None:
         await self.post("withdraw", wait_id, id=wait_id, heir=heir)
 
-    async def regain_slot(self) -> None:
-        """Call this after a wait for the host."""
+    async def park(self, waiter: Waiter, until: Callable[[], Awaitable[T]]) -> T:
+        """`LaneSlot.park`, for a wait during which the worker may take another task."""
+        if not self._has_parked:
+            self._has_parked = True
+            self.start_soon(self._lend_slot)
+        self._moved.set()
+        result = await self._actor.slot.park(waiter, until)
+        await self._regain_slot()
+        return result
+
+    async def _regain_slot(self) -> None:
         if self._gave_up_slot and self._link is not None and self._actor.stopping is None:
             await self._link.set_parked(False)
             self._gave_up_slot = False
+            self._moved.set()  # other branches may still be parked
 
     def start_soon(self, chore: Callable[[], Awaitable[None]]) -> None:
         """Run ``chore`` beside the body, which cannot go on without it."""
@@ -120,13 +137,18 @@ class HostLink:
     async def _lend_slot(self) -> None:
         """Or parents could fill the workers that their children are queued for."""
         assert self._link is not None
-        while not self._actor.ended:
+        self._watch.listeners.append(lambda: self._moved.set())
+        while True:
+            await self._moved.wait()
+            await trio.sleep(_BRIEF)
+            self._moved = trio.Event()
+            if self._actor.ended:
+                return
             slot = self._actor.slot
             if not slot.parked:
-                await self.regain_slot()  # a branch may have woken from a sleep
+                await self._regain_slot()  # a branch may have woken from a sleep
             elif not self._gave_up_slot and any(
                 waiter.wait.on not in _TIMERS for waiter in slot.waiters.values()
             ):
                 self._gave_up_slot = True
                 await self._link.set_parked(True)
-            await trio.sleep(_LOOK)

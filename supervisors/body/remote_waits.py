@@ -51,7 +51,7 @@ async def receive(
         await replay.journal.write(call.entry)
         await _withdraw_unmet(run, host)
     try:
-        while heard := await _listen(run, host, call, wait, takes):
+        while heard := await _listen(host, call, wait, takes):
             try:
                 text, value = codec.receive(heard[0], f"the signal {name!r}")
             except InvalidInput as error:
@@ -67,7 +67,7 @@ async def receive(
     return []
 
 
-async def _listen(run: Run, host: HostLink, call: BodyCall, wait: Wait, takes: str) -> list[str]:
+async def _listen(host: HostLink, call: BodyCall, wait: Wait, takes: str) -> list[str]:
     kept = json.loads(call.entry.value or "")
 
     async def ask() -> list[str]:
@@ -83,8 +83,7 @@ async def _listen(run: Run, host: HostLink, call: BodyCall, wait: Wait, takes: s
             rejected=kept.get("rejected"),
         )
 
-    heard = await run.actor.slot.park(Waiter(wait), ask)
-    await host.regain_slot()
+    heard = await host.park(Waiter(wait), ask)
     await trio.lowlevel.checkpoint_if_cancelled()
     return heard
 

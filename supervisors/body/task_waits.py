@@ -105,9 +105,7 @@ async def parked(
     else:
         run.actor.caught_up()
         wait = Wait(id=run.new_id(), on=Waiting.CHILDREN, name=name)
-        await run.actor.slot.park(Waiter(wait, ready, tasks, rows), until)
-        if run.task.host is not None:
-            await run.task.host.regain_slot()
+        await (run.task.host or run.actor.slot).park(Waiter(wait, ready, tasks, rows), until)
 
 
 async def following(task: TaskRow, changed: trio.Event) -> None:

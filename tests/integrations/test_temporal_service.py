@@ -1,7 +1,11 @@
 """What creche leaves in Temporal and costs there, and what an operator's reset does to a task."""
 
+import base64
+import json
+
 import pytest
 import trio
+from otel_tools import Telemetry, ids_of, parent_in
 from programs import temporal_app as app
 from temporal_tools import asked, waiting
 from temporalio.converter import WithSerializationContext
@@ -90,6 +94,32 @@ async def test_progress_brings_only_a_few_heartbeats_forward(cluster, beats, mon
     async with cluster.worker([chatty]), cluster.host([chatty], worker_timeout=3600) as host:
         record = await (await host.session("s").spawn(chatty())).wait()
     assert (len(beats), record.progress_summary) == (1 + 5, "99")
+
+
+async def test_one_trace_runs_from_the_spawner_through_temporal_to_a_remote_tasks_child(cluster):
+    @creche.task(lane="far")
+    async def traced(ctx) -> str:
+        await ctx.spawn(repeat("x"))
+        return await ctx.step("call", lambda: creche.trace_headers()["traceparent"])
+
+    near, far = Telemetry(), Telemetry()
+    async with (
+        cluster.worker([traced], tracer=far.tracer),
+        cluster.host([traced, repeat], tracer=near.tracer) as host,
+    ):
+        with near.span("request"):
+            handle = await host.session("s").spawn(traced())
+        in_step = await handle.result()
+    [request], [child] = near.named("request"), near.named(f"attempt {repeat.name}")
+    [attempt], [step] = far.named(f"attempt {traced.name}"), far.named("step call")
+    assert [span.parent.span_id for span in (attempt, step, child)] == [
+        span.context.span_id for span in (request, attempt, attempt)
+    ]
+    assert (parent_in(in_step), step.attributes["creche.task.id"]) == (ids_of(step), handle.id)
+    shown = cluster.server.run("workflow", "show", "-w", f"creche-{handle.id}", "-o", "json")
+    header = json.loads(shown)["events"][0]["workflowExecutionStartedEventAttributes"]["header"]
+    carried = json.loads(base64.b64decode(header["fields"]["_tracer-data"]["data"]))
+    assert parent_in(carried["traceparent"]) == ids_of(request)
 
 
 SECRET = "canary"

@@ -95,9 +95,11 @@ class Cluster:
                 yield host
 
     @contextlib.asynccontextmanager
-    async def worker(self, tasks=app.TASKS, **options):
+    async def worker(self, tasks=app.TASKS, tracer=None, **options):
         async with (
-            creche.open_runner(self.path / "worker", tasks=tasks, deps="deps") as runner,
+            creche.open_runner(
+                self.path / "worker", tasks=tasks, deps="deps", tracer=tracer
+            ) as runner,
             trio.open_nursery() as nursery,
         ):
             serve = functools.partial(temporal.serve, queue=self.queue, **options)

@@ -46,6 +46,7 @@ async def worker(
                     tasks=options["tasks"],
                     deps=options.get("deps"),
                     settings=options.get("settings"),
+                    tracer=options.get("tracer"),
                     environment=cli.environment,
                 ) as runner,
                 open_plain_nursery() as nursery,

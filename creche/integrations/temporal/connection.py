@@ -10,6 +10,7 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from creche import CrecheError, InvalidInput
 from creche.aio import Bridge
 from creche.integrations.temporal.codec import converter_for
+from creche.integrations.temporal.trace_header import TraceHeader
 
 # Turns off the SDK's log line for each retry. The callers warn once instead.
 _CORE_LOG = "error,temporalio_sdk_core=warn,temporalio_client::retry=off"
@@ -34,7 +35,13 @@ async def open_client(bridge: Bridge, address: str | None, codec: object, *, laz
         forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
         log = LoggingConfig(_CORE_LOG, forwarding=forwarding)
         runtime = Runtime(telemetry=TelemetryConfig(logging=log))
-        return await Client.connect(**config, data_converter=converter, lazy=lazy, runtime=runtime)
+        return await Client.connect(
+            **config,
+            data_converter=converter,
+            interceptors=[TraceHeader()],
+            lazy=lazy,
+            runtime=runtime,
+        )
 
     try:
         return await bridge.to_asyncio(connect)

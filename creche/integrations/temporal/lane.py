@@ -74,6 +74,7 @@ class Temporal(Remote):
             max_crashes=assignment.max_crashes,
             worker_timeout=self._worker_timeout,
             inherited=len(assignment.steps),
+            trace=task.trace,
         )
         # Temporal refuses a duplicate id only within its retention period. After that, a start
         # could run the task a second time.

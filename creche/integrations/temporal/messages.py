@@ -95,6 +95,7 @@ class Job:
     worker_timeout: float
     #: How many records a retry inherits. They follow as signals, and the first run waits for them.
     inherited: int = 0
+    trace: str | None = None
 
 
 @dataclass(frozen=True)
