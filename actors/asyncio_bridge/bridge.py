@@ -351,7 +351,7 @@ class Crossing(Generic[T]):
         self._bridge.tell_trio_after_turn(start, first=self.on_suspended)
         while isinstance(message := await self._receive(), _Callback):
             await self._run(message, task)
-        if isinstance(message, outcome.Error) and isinstance(message.error, trio.Cancelled):
+        if isinstance(message, outcome.Error) and _is_only_trios_cancel(message.error):
             raise self._cancelled or asyncio.CancelledError()
         if self._cancelled is not None:
             # The call had its outcome first. As in trio, the cancel comes at the next await.
@@ -449,6 +449,13 @@ class Crossing(Generic[T]):
         if callback.result is None:
             return await trio.lowlevel.checkpoint()  # which raises, unless this is cleanup
         return callback.result.unwrap()
+
+
+def _is_only_trios_cancel(error: BaseException) -> bool:
+    """A call that has a nursery, as a command does, raises its cancellation in a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(trio.Cancelled)[1] is None
+    return isinstance(error, trio.Cancelled)
 
 
 def _closed() -> HostClosed:
