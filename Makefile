@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start many programs, and each would compile creche again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench coverage demo test lint mcp-client npm-agent soak
+.PHONY: bench coverage demo test lint mcp-client npm-agent real-agents soak
 
 demo: .venv/base
 	$(BIN)/python examples/restart.py
@@ -40,6 +40,12 @@ npm-agent:
 mcp-client:
 	npm install --prefix tests/support/mcp_client --no-save --no-package-lock --ignore-scripts \
 		--no-audit --no-fund @modelcontextprotocol/client@2.6.0
+
+# Codex, Claude and Gemini, for tests that take minutes. They need Node.js 22.
+real-agents:
+	npm install --prefix tests/support/agents/real --no-save --no-package-lock --ignore-scripts \
+		--no-audit --no-fund @agentclientprotocol/codex-acp@2.14.1 \
+		@agentclientprotocol/claude-agent-acp@0.117.1 @google/gemini-cli@0.72.0
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

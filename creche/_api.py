@@ -64,7 +64,8 @@ from creche.model.typed_answers import answer_hint, parse_answer
 from creche.model.values.codec import is_storable
 from creche.model.values.custom_types import StoredAs
 from creche.model.waits import Question, Wait
-from creche.supervisors.acp.client import prompt_agent
+from creche.supervisors.acp.asking import ask_permission
+from creche.supervisors.acp.client import Agent, open_agent, prompt_agent
 from creche.supervisors.acp.jsonrpc import AgentError
 from creche.supervisors.acp.permissions import PermissionOption, PermissionRequest
 from creche.supervisors.body.context import Context, current_context
@@ -94,6 +95,7 @@ from creche.supervisors.session import Session
 from creche.supervisors.task_decorator import task
 
 __all__ = [
+    "Agent",
     "AgentError",
     "Alive",
     "Assignment",
@@ -199,11 +201,13 @@ __all__ = [
     "answer_hint",
     "as_completed",
     "as_json",
+    "ask_permission",
     "current_context",
     "describe_wait",
     "gather",
     "has_outcome",
     "is_storable",
+    "open_agent",
     "open_client",
     "open_host",
     "open_runner",

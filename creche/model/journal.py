@@ -16,6 +16,8 @@ from creche.model.errors import InvalidInput
 STEP, SLEEP, SIGNAL, TAKE, CHILD, JOIN = "step", "sleep", "signal", "take", "child", "join"
 #: A charge that the body makes outside any step.
 CHARGE = "charge"
+#: An entry that is no call's, and has no outcome: what a runtime keeps for the task's later runs.
+MEMO = "memo"
 
 #: Entries of format 1 count up from here, so they sort first and are told by their sign.
 FORMAT_1 = -(2**62)

@@ -11,7 +11,7 @@ from creche.model import journal as model
 from creche.model.enums import FAILURES, FlowStatus, Scope, SyncMode, TerminalOutcome
 from creche.model.errors import Conflict, InvalidInput, NotFound
 from creche.model.flows import FlowRecord, advanced, require_open
-from creche.model.journal import PLAN, Entry, Key, Plan
+from creche.model.journal import MEMO, PLAN, Entry, Key, Plan
 from creche.model.task import Owner, TaskRow, draft
 from creche.model.transitions import Retried
 from creche.storage import flows, journal_entries
@@ -209,7 +209,7 @@ def _from(kept: Sequence[Entry], step: str | int, task: TaskRow) -> list[Key]:
     later = [
         entry
         for entry in kept
-        if entry.key != PLAN
+        if entry.key.kind not in (PLAN.kind, MEMO)
         and (
             entry.position is None
             or (first.position is not None and entry.position >= first.position)

@@ -1,295 +1,207 @@
-"""The ``acp`` runtime: one prompt to an agent, over version 1 of the Agent Client Protocol."""
+"""The ``acp`` runtime: prompts to an agent, over version 1 of the Agent Client Protocol.
 
-import json
+A session begins with a step that gives it a key, under which the journal keeps the agent's id for
+it. Each turn is a step too, so one that has ended is replayed and never sent again. The process
+is started only by a turn that really runs, and that has it resume the stored session, if any.
+"""
+
+from __future__ import annotations
+
 import math
-import os
-import subprocess
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, TypedDict, Unpack, final
 
+import attrs
 import trio
 
-from creche.actors.asyncio_bridge.either_loop import call_user, either_loop
+from creche.actors.asyncio_bridge.either_loop import either_loop
 from creche.model import validation
-from creche.model.errors import Blocked, InvalidInput
-from creche.supervisors.acp.jsonrpc import (
-    AUTH_REQUIRED,
-    INVALID_PARAMS,
-    METHOD_NOT_FOUND,
-    AgentError,
-    Incoming,
-    Wire,
-)
-from creche.supervisors.acp.permissions import (
-    CANCELLED,
-    OnPermission,
-    PermissionRequest,
-    parse_request,
-    render_decision,
-)
-from creche.supervisors.acp.transcript import Transcript
-from creche.supervisors.body.context import Context, supervision_of
-from creche.supervisors.commands.output import ProgressReporter, Tail
-from creche.supervisors.commands.pipes import Stream
-from creche.supervisors.commands.process_tree import Launch, StrPath, describe_exit, open_tree
+from creche.model.errors import Conflict, InvalidInput
+from creche.supervisors.acp.connection import AgentConnection
+from creche.supervisors.acp.handshake import NO_SUGGESTIONS, Setup
+from creche.supervisors.acp.mcp_servers import check_servers
+from creche.supervisors.acp.permissions import OnPermission
+from creche.supervisors.acp.stored_session import StoredSession
+from creche.supervisors.acp.turn import AgentTurn
+from creche.supervisors.body.context import Context, run_of
+from creche.supervisors.commands.process_tree import Launch, StrPath
 from creche.supervisors.nurseries import open_plain_nursery
 
-PROTOCOL_VERSION = 1
-#: Bytes of stderr that an agent may write with nothing on stdout between.
-STDERR_LIMIT = 64 * 2**20
 
-#: The stop reasons with which an agent gives up, and what the task's summary says of each.
-_UNFINISHED = {
-    "refusal": "The agent refused to continue.",
-    "max_tokens": "The agent reached its token limit before it finished.",
-    "max_turn_requests": "The agent reached its limit of model requests before it finished.",
-}
+class AgentOptions(TypedDict, total=False):
+    #: The working directory of the agent and of its session; by default the host's.
+    cwd: StrPath | None
+    #: The whole environment, as in ``subprocess``; by default the host's.
+    env: Mapping[str, str] | None
+    #: The id of one of the agent's modes, such as ``"read-only"``.
+    mode: str | None
+    #: By name, each with a ``command``, ``args`` and ``env``, or with a ``url`` and ``headers``.
+    mcp_servers: Mapping[str, Mapping[str, Any]] | None
+    #: Awaited with each `PermissionRequest`, one at a time. It returns True to allow once, False
+    #: to deny, or one of ``request.options``. Without it, every request is denied.
+    on_permission: OnPermission | None
+    #: Seconds in which the agent must have opened the session; 60 by default.
+    startup_timeout: float | None
+    #: The name of each turn's step; ``"agent"`` by default.
+    name: str
 
 
-@either_loop
 async def prompt_agent(
-    ctx: Context[Any],
-    command: Sequence[StrPath],
-    prompt: str,
-    *,
-    cwd: StrPath | None = None,
-    env: Mapping[str, str] | None = None,
-    on_permission: OnPermission | None = None,
-    startup_timeout: float | None = 60,
+    ctx: Context[Any], command: Sequence[StrPath], prompt: str, **options: Unpack[AgentOptions]
 ) -> str:
-    """Start an agent, give it one prompt in a new session, and return its last visible text.
+    """Give an agent one prompt in a session of its own. See `open_agent` and `Agent.prompt`."""
+    async with _open(ctx, command, options, about=_check_prompt(prompt)) as agent:
+        return await agent.prompt(prompt)
 
-    If it said nothing, the text is its last tool result. Its updates are the task's progress.
-    However the call ends, the turn is cancelled, the session closed, and the agent stopped
-    with all that it started, as ``run_command`` would stop it.
 
-    Args:
-        command: The program and the arguments that put it in ACP mode.
-        cwd: The working directory of the agent and of its session; by default the host's.
-        env: The whole environment, as in ``subprocess``; by default the host's.
-        on_permission: Awaited with each ``PermissionRequest``, one at a time. It returns True
-            to allow once, False to deny, or one of ``request.options``. Without it, every
-            request is denied.
-        startup_timeout: Seconds in which the agent must have opened the session. The turn
-            itself is bounded by the task's ``timeout`` and ``idle_timeout``.
+def open_agent(
+    ctx: Context[Any], command: Sequence[StrPath], **options: Unpack[AgentOptions]
+) -> AbstractAsyncContextManager[Agent]:
+    """A session with the agent that ``command`` starts in its ACP mode.
+
+    The agent starts at the first prompt that is not replayed. However the block ends, its turn is
+    cancelled, its session closed, and it is stopped with all that it started.
 
     Raises:
-        Blocked: The agent refused, or reached a limit of its own.
-        AgentError: It answered with an error, broke the protocol, hung at the start or died.
-        CommandNotStarted: The program is missing or cannot be run, or ``cwd`` is unusable.
-        InvalidInput: An argument is of the wrong kind.
+        InvalidInput: An argument is of the wrong kind. Nothing was started.
     """
-    launch = Launch.check(command, cwd, env)
+    return _open(ctx, command, options, about=None)
+
+
+@final
+class Agent:
+    """One session with an agent, from `open_agent`."""
+
+    def __init__(
+        self,
+        ctx: Context[Any],
+        name: str,
+        setup: Setup,
+        stored: StoredSession,
+        on_permission: OnPermission | None,
+    ) -> None:
+        self._ctx = ctx
+        self._name = name
+        self._setup = setup
+        self._stored = stored
+        self._on_permission = on_permission
+        self._connection: AgentConnection | None = None
+        self._to_run, self._connections = trio.open_memory_channel[AgentConnection](0)
+        self._busy = self._closed = False
+
+    async def prompt(self, text: str) -> str:
+        """Take one turn, as a step, and return the agent's last visible text.
+
+        If it said nothing, the text is its last tool result. A turn that a crash, a stop or an
+        error cut off is taken up again in the same session, by a resume or a retry of the task.
+
+        Raises:
+            Blocked: The agent refused, reached a limit of its own, or stopped at a denial.
+            AgentError: Its turn failed, or it broke the protocol, hung at the start or died.
+            CommandNotStarted: The program is missing or cannot be run, or ``cwd`` is unusable.
+            InvalidInput: The text is blank, or the agent lacks the mode or a kind of MCP server.
+            Conflict: Another turn is under way, or the block of `open_agent` has ended.
+        """
+        text = _check_prompt(text)
+        if self._closed:
+            raise Conflict("the agent is closed; prompt it inside the block of open_agent")
+        if self._busy:
+            raise Conflict("the agent is in a turn; await that first, or open a second agent")
+        self._busy = True
+        try:
+            # The key tells this turn from one of another session with the same text.
+            key = self._stored.key
+            return await self._ctx.step(self._name, self._take_turn, key, text, returns=str)
+        finally:
+            self._busy = False
+
+    @either_loop
+    async def _take_turn(self, key: str, text: str) -> str:
+        turn = AgentTurn(self._ctx, self._setup, self._stored, self._on_permission)
+        if self._connection is None or not self._connection.is_open:
+            if self._connection is not None:
+                await self._connection.aclose()
+            connection = AgentConnection(self._ctx, self._setup.launch, turn.reports)
+            try:
+                await self._to_run.send(connection)
+            except trio.BrokenResourceError:
+                raise Conflict(
+                    "the agent was stopped as its block was cancelled; to prompt one in cleanup,"
+                    " open it inside ctx.settling()"
+                ) from None
+            self._connection = connection
+        return await turn.run(self._connection, text)
+
+    @either_loop
+    async def _run_connections(self) -> None:
+        with self._connections:
+            async for connection in self._connections:
+                try:
+                    await connection.run()
+                finally:
+                    await self._stored.save()  # it may have reported a cost since its last turn
+
+
+@asynccontextmanager
+async def _open(
+    ctx: Context[Any], command: Sequence[StrPath], options: AgentOptions, *, about: str | None
+) -> AsyncIterator[Agent]:
+    """``about`` is one more input, by which a replay tells concurrent sessions apart."""
+    setup = _check_options(command, options)
+    name = validation.name(options.get("name", "agent"), "name")
+
+    def new_key(*inputs: object) -> str:
+        return ctx.idempotency_key
+
+    run, step = run_of(ctx), f"{name} session"
+    key = await ctx.step(step, new_key, setup.launch.argv, setup.launch.cwd, about)
+    stored = StoredSession(run, (run.actor.slot.path or "") + step, key)
+    agent = Agent(ctx, name, setup, stored, options.get("on_permission"))
+    async with _alongside(agent._run_connections):
+        try:
+            yield agent
+        finally:
+            agent._closed = True
+
+
+@asynccontextmanager
+async def _alongside(fn: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """Run ``fn`` as a branch of the body until the block ends, on whichever loop the body is."""
+    if trio.lowlevel.in_trio_task():
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(fn)
+            yield
+            nursery.cancel_scope.cancel()
+        return
+    import asyncio  # it is slow to import
+
+    task = asyncio.create_task(fn())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+def _check_prompt(prompt: object) -> str:
     prompt = validation.prose(prompt, "the prompt")
     if not prompt.strip():
         raise InvalidInput("the prompt must not be blank")
-    patience = validation.time_limit(startup_timeout, "startup_timeout")
-    turn = _AgentTurn(ctx, on_permission)
-    try:
-        async with supervision_of(ctx).working():
-            return await turn.run(launch, prompt, math.inf if patience is None else patience)
-    except AgentError as error:
-        if log := str(turn.stderr).strip():
-            error.add_note(f"The agent's stderr:\n{log}")
-        raise
+    return prompt
 
 
-class _AgentTurn:
-    """One agent process, from its start to its answer."""
-
-    def __init__(self, ctx: Context[Any], on_permission: OnPermission | None) -> None:
-        self._ctx = ctx
-        self._on_permission = on_permission
-        self._wire = Wire(self._on_notification)
-        self._transcript = Transcript()
-        self._progress = ProgressReporter(ctx, self._transcript.progress)
-        self.stderr = Tail()
-        self._stderr_run = 0
-        self._step = self._wire.new_request("initialize")
-        self._greeting: dict[str, Any] = {}
-        self._session_id: str | None = None
-        self._asking = trio.StrictFIFOLock()
-        self._leaving = False
-        self._outstayed = False
-
-    async def run(self, launch: Launch, prompt: str, startup_timeout: float) -> str:
-        async with (
-            self._progress.reporting(),
-            open_tree(
-                self._ctx,
-                launch,
-                stdin=subprocess.PIPE,
-                on_output=self._on_output,
-                ask_first=self._take_leave,
-            ) as process,
-        ):
-            assert process.stdin is not None
-            self._wire.stdin = process.stdin
-            await self._while_connected(
-                process, lambda: self._converse(launch, prompt, startup_timeout)
-            )
-        # An agent may answer and exit at once, so decide only now that all its output is read.
-        return self._outcome(process.returncode)
-
-    async def _while_connected(
-        self, process: trio.Process, talk: Callable[[], Awaitable[None]]
-    ) -> None:
-        """Serve the agent's requests until ``talk`` returns, or the agent is gone."""
-        async with open_plain_nursery() as nursery:
-
-            async def end_after(wait: Callable[[], Awaitable[object]]) -> None:
-                await wait()
-                nursery.cancel_scope.cancel()
-
-            for wait in (talk, process.wait, self._wire.ended.wait):
-                nursery.start_soon(end_after, wait)
-            for request in self._wire.unanswered:
-                nursery.start_soon(self._serve, request)
-            async for request in self._wire.requests:
-                nursery.start_soon(self._serve, request)
-
-    # The conversation
-
-    async def _converse(self, launch: Launch, prompt: str, startup_timeout: float) -> None:
-        with trio.move_on_after(startup_timeout) as startup:
-            # No capabilities: the agent uses its own files and terminals, and not ours.
-            hello = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}}
-            await self._wire.call(self._step, hello)
-            self._greeting = self._result()
-            cwd = os.path.abspath(launch.cwd or ".")  # noqa: ASYNC240 (reads no disk)
-            await self._ask("session/new", {"cwd": cwd, "mcpServers": []})
-        if startup.cancelled_caught:
-            self._wire.fail(
-                f"the agent did not answer {self._step.method} within {startup_timeout:g} s;"
-                " check that it is started in its ACP mode, or raise startup_timeout"
-            )
-            return
-        self._session_id = self._result()["sessionId"]
-        await supervision_of(self._ctx).set_child_session(f"acp:{self._session_id}")
-        content = [{"type": "text", "text": prompt}]
-        await self._ask("session/prompt", {"sessionId": self._session_id, "prompt": content})
-
-    async def _ask(self, method: str, params: dict[str, Any]) -> None:
-        self._step = self._wire.new_request(method)
-        await self._wire.call(self._step, params)
-
-    def _result(self) -> dict[str, Any]:
-        """The result of the latest request. Raises `AgentError` for an error or a bad answer."""
-        method, response = self._step.method, self._step.response
-        assert response is not None
-        match method, response:
-            case _, {"error": {"code": code}} if code == AUTH_REQUIRED:
-                cause = "the agent wants authentication; log in with its own command first"
-                said = [response["error"], self._greeting.get("authMethods", [])]
-            case _, {"error": {"code": int(code)} as error}:
-                cause, said = f"the agent answered {method} with error {code}", [error]
-            case "initialize", {"result": {"protocolVersion": int(version)} as result}:
-                if version == PROTOCOL_VERSION:
-                    return dict(result)
-                raise AgentError(
-                    f"the agent speaks version {version} of the Agent Client Protocol,"
-                    f" and creche speaks version {PROTOCOL_VERSION}"
-                )
-            case "session/new", {"result": {"sessionId": str(id_)} as result} if _is_name(id_):
-                return dict(result)
-            case "session/prompt", {"result": {"stopReason": str()} as result}:
-                return dict(result)
-            case _:
-                cause, said = f"the agent's answer to {method} is malformed", [response]
-        details = [json.dumps(part)[:2000] for part in said if part]
-        raise AgentError("\n".join([f"{cause}:", *details]))
-
-    def _outcome(self, exit_code: int | None) -> str:
-        if self._step.response is not None:
-            result = self._result()
-            if self._step.method == "session/prompt":
-                return _conclude(result["stopReason"], self._transcript.summary())
-        if self._wire.fault is not None:
-            raise self._wire.fault
-        if exit_code is None or self._outstayed:
-            raise AgentError("the agent closed its output before it answered the prompt")
-        raise AgentError(f"the agent {describe_exit(exit_code)} before it answered the prompt")
-
-    async def _take_leave(self, process: trio.Process) -> None:
-        """Cancel the turn, close the session, and give the agent time to exit by itself."""
-        if self._wire.fault is not None:
-            return
-        self._leaving = True
-        try:
-            if self._in_turn():
-                await self._wire.notify("session/cancel", {"sessionId": self._session_id})
-            if self._session_id is not None:
-                await self._while_connected(process, self._close_session)
-            assert process.stdin is not None
-            await process.stdin.aclose()
-            await process.wait()
-        finally:
-            self._outstayed = process.poll() is None
-
-    async def _close_session(self) -> None:
-        await self._step.answered.wait()
-        match self._greeting:
-            case {"agentCapabilities": {"sessionCapabilities": {"close": dict()}}}:
-                request = self._wire.new_request("session/close")
-                await self._wire.call(request, {"sessionId": self._session_id})
-
-    def _in_turn(self) -> bool:
-        return self._step.method == "session/prompt" and self._step.response is None
-
-    # What the agent sends of its own accord
-
-    async def _on_output(self, stream: Stream, data: bytes) -> None:
-        if stream == "stdout":
-            self._stderr_run = 0
-            self._wire.feed(data)
-            self._progress.changed()
-        else:
-            self.stderr.add(stream, data)
-            self._stderr_run += len(data)
-            if self._stderr_run > STDERR_LIMIT:
-                self._wire.fail(
-                    f"the agent flooded stderr with over {STDERR_LIMIT >> 20} MiB between messages"
-                )
-
-    def _on_notification(self, method: str, params: object) -> None:
-        match method, params:
-            case "session/update", {"sessionId": self._session_id, "update": dict(update)}:
-                if self._in_turn():
-                    self._transcript.add(update)
-
-    async def _serve(self, request: Incoming) -> None:
-        response: dict[str, Any]
-        match request.method, request.params:
-            case "session/request_permission", {
-                "toolCall": {"toolCallId": str()} as call,
-                "options": list(options),
-            }:
-                question = parse_request(self._transcript.whole_call(dict(call)), options)
-                response = {"result": await self._decide(question)}
-            case "session/request_permission", _:
-                response = {"error": {"code": INVALID_PARAMS, "message": "Invalid params"}}
-            case _:
-                response = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
-        await self._wire.answer(request, response)
-
-    async def _decide(self, question: PermissionRequest) -> dict[str, Any]:
-        if self._leaving:
-            return CANCELLED
-        if self._on_permission is None:
-            return render_decision(question, False)
-        async with self._asking:
-            return render_decision(question, await call_user(self._on_permission, question))
-
-
-def _is_name(session_id: str) -> bool:
-    return 0 < len(session_id) <= 500 and session_id.isprintable()
-
-
-def _conclude(stop_reason: str, text: str) -> str:
-    if stop_reason == "end_turn":
-        return text
-    if stop_reason in _UNFINISHED:
-        raise Blocked(f"{_UNFINISHED[stop_reason]} {text}".rstrip())
-    if stop_reason == "cancelled":
-        raise AgentError("the agent cancelled the turn without being asked to")
-    raise AgentError(f"the agent stopped for a reason that is not known:\n{stop_reason[:200]!r}")
+def _check_options(command: Sequence[StrPath], options: AgentOptions) -> Setup:
+    if unknown := options.keys() - AgentOptions.__optional_keys__:
+        known = ", ".join(sorted(AgentOptions.__optional_keys__))
+        raise InvalidInput(f"an agent has no option {min(unknown)!r}; its options are {known}")
+    if (handler := options.get("on_permission")) is not None and not callable(handler):
+        raise InvalidInput("on_permission must be an async function, such as creche.ask_permission")
+    launch = Launch.check(command, options.get("cwd"), options.get("env"))
+    timeout = validation.time_limit(options.get("startup_timeout", 60), "startup_timeout")
+    return Setup(
+        launch=attrs.evolve(launch, env=NO_SUGGESTIONS | launch.env),
+        mcp_servers=check_servers(options.get("mcp_servers"), launch),
+        mode=validation.optional_name(options.get("mode"), "mode"),
+        timeout=math.inf if timeout is None else timeout,
+    )

@@ -15,10 +15,13 @@ from creche.model.errors import CrecheError
 LINE_LIMIT = 16 * 2**20
 #: Requests of the agent's that may wait for an answer at once.
 REQUEST_LIMIT = 64
+#: Lines in a row that an agent may print that are no messages.
+STRAY_LIMIT = 100
 
 AUTH_REQUIRED = -32000
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
+REQUEST_CANCELLED = -32800
 
 
 class AgentError(CrecheError):
@@ -27,6 +30,11 @@ class AgentError(CrecheError):
     The first line names the cause. What the agent itself said follows it, and so stays
     out of the task's notice.
     """
+
+
+def agent_error(cause: str, *said: object) -> AgentError:
+    """An error with the ``cause`` on its first line, and the agent's own words after it."""
+    return AgentError("\n".join([f"{cause}:", *(json.dumps(part)[:2000] for part in said if part)]))
 
 
 @attrs.define
@@ -46,6 +54,8 @@ class Incoming:
     method: str
     id: object
     params: object
+    #: Cancelled when the agent withdraws it.
+    wanted: trio.CancelScope = attrs.Factory(trio.CancelScope)
 
 
 class Wire:
@@ -53,8 +63,12 @@ class Wire:
 
     stdin: trio.abc.SendStream
 
-    def __init__(self, on_notification: Callable[[str, object], None]) -> None:
+    def __init__(
+        self, on_notification: Callable[[str, object], None], on_stray: Callable[[str], None]
+    ) -> None:
         self._on_notification = on_notification
+        self._on_stray = on_stray
+        self._strays = 0
         self._line = bytearray()
         self._ids = itertools.count()
         self._awaited: dict[int, Outgoing] = {}
@@ -89,8 +103,25 @@ class Wire:
     def _end_line(self) -> None:
         line = self._line.decode("utf-8", "replace").strip()
         self._line.clear()
-        if not line:
-            return
+        # A prompt or a terminal's control sequence has no newline, so a message may follow it.
+        start = max(0, line.find("{")) if '"jsonrpc"' in line else len(line)
+        if stray := line[:start]:
+            self._skip(stray)
+        if line[start:]:
+            self._strays = 0
+            self._receive(line[start:])
+
+    def _skip(self, line: str) -> None:
+        self._strays += 1
+        if self._strays <= STRAY_LIMIT:
+            self._on_stray(line)
+        else:
+            self.fail(
+                f"the agent printed over {STRAY_LIMIT} lines in a row that are not JSON-RPC;"
+                f" check that it is started in its ACP mode:\n{line[:500]!r}"
+            )
+
+    def _receive(self, line: str) -> None:
         try:
             message = json.loads(line)
         except (ValueError, RecursionError):
@@ -99,6 +130,10 @@ class Wire:
         match message:
             case {"jsonrpc": "2.0", "method": str(method), "id": id_}:
                 self._admit(Incoming(method, id_, message.get("params")))
+            case {"jsonrpc": "2.0", "method": "$/cancel_request", "params": {"requestId": id_}}:
+                for withdrawn in self.unanswered:
+                    if withdrawn.id == id_:
+                        withdrawn.wanted.cancel()
             case {"jsonrpc": "2.0", "method": str(method)}:
                 self._on_notification(method, message.get("params"))
             case {"jsonrpc": "2.0", "id": None, "error": _}:
@@ -108,10 +143,8 @@ class Wire:
                     request.response = message
                     request.answered.set()
             case _:
-                self.fail(
-                    "the agent printed something that is not JSON-RPC;"
-                    f" check that it is started in its ACP mode:\n{line[:500]!r}"
-                )
+                # To skip it might lose a part of the answer, or the end of the turn.
+                self.fail(f"the agent sent a message that is not valid JSON-RPC:\n{line[:500]!r}")
 
     def _admit(self, request: Incoming) -> None:
         if len(self.unanswered) >= REQUEST_LIMIT:
@@ -148,5 +181,5 @@ class Wire:
         line = json.dumps({"jsonrpc": "2.0", **message}) + "\n"
         # An agent that has closed its stdin is about to exit. Its exit code makes a better error
         # than the broken pipe would.
-        with suppress(trio.BrokenResourceError):
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             await self.stdin.send_all(line.encode("ascii"))

@@ -7,6 +7,7 @@ import attrs
 
 from creche.model.errors import InvalidInput
 from creche.model.text import one_line
+from creche.supervisors.acp.tool_calls import describe_call
 
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
@@ -33,6 +34,10 @@ class PermissionRequest:
     #: The protocol's tool call, with ``rawInput`` and ``locations`` if the agent gave them.
     tool_call: dict[str, Any]
 
+    def describe(self) -> str:
+        """The whole call, for a person to judge: its title, paths, input and diffs."""
+        return describe_call(self.tool_call)
+
 
 OnPermission: TypeAlias = Callable[[PermissionRequest], Awaitable[bool | PermissionOption]]
 
@@ -51,26 +56,32 @@ def parse_request(tool_call: dict[str, Any], offered: list[object]) -> Permissio
     )
 
 
-def render_decision(request: PermissionRequest, decision: object) -> dict[str, Any]:
-    """The result to send for what ``on_permission`` returned."""
-    by_kind = {option.kind: option for option in reversed(request.options)}
+def first_option(request: PermissionRequest, *kinds: str) -> PermissionOption | None:
+    """The first option of the first of these kinds that the agent offers."""
+    return next((o for kind in kinds for o in request.options if o.kind == kind), None)
+
+
+def chosen_option(request: PermissionRequest, decision: object) -> PermissionOption | None:
+    """The option that ``on_permission`` meant. None is a no, for which the agent offers none."""
     if decision is False:
-        chosen = by_kind.get("reject_once") or by_kind.get("reject_always")
-        if chosen is None:
-            return CANCELLED
-    elif decision is True:
+        return first_option(request, "reject_once", "reject_always")
+    if decision is True:
         # A yes to one call must never become a standing permission.
-        chosen = by_kind.get("allow_once")
-        if chosen is None:
+        if (chosen := first_option(request, "allow_once")) is None:
             raise InvalidInput(
                 "on_permission returned True, but the agent offers no way to allow just once;"
                 " return one of request.options instead"
             )
-    elif isinstance(decision, PermissionOption) and decision in request.options:
-        chosen = decision
-    else:
-        raise InvalidInput(
-            "on_permission must return True, False or one of request.options,"
-            f" not this {type(decision).__name__}"
-        )
+        return chosen
+    if isinstance(decision, PermissionOption) and decision in request.options:
+        return decision
+    raise InvalidInput(
+        "on_permission must return True, False or one of request.options,"
+        f" not this {type(decision).__name__}"
+    )
+
+
+def render_option(chosen: PermissionOption | None) -> dict[str, Any]:
+    if chosen is None:
+        return CANCELLED
     return {"outcome": {"outcome": "selected", "optionId": chosen.id}}

@@ -3,7 +3,8 @@
 import io
 from typing import Any
 
-from creche.model.text import one_line, storable, visible
+from creche.model.text import one_line, visible
+from creche.supervisors.acp.text_stream import TextStream, mended
 from creche.supervisors.commands.output import PROGRESS_LIMIT, latest
 
 #: Characters of one message or tool result that are kept.
@@ -16,6 +17,7 @@ class Transcript:
     """Follows ``session/update``. A kind or shape that it does not know is ignored."""
 
     def __init__(self) -> None:
+        self.stream = TextStream()
         self._message = io.StringIO()
         self._message_id: object = None
         self._earlier_message = ""
@@ -29,8 +31,13 @@ class Transcript:
                 if (message_id := update.get("messageId")) not in (None, self._message_id):
                     self._end_message()
                     self._message_id = message_id
+                match update:
+                    case {"_meta": {"reset": True}}:  # Gemini sends the message again
+                        self._message = io.StringIO()
+                        self.stream.drop_message()
                 # Keep one character more than the limit, to know later that the text was cut.
-                self._message.write(text[: TEXT_LIMIT + 1 - self._message.tell()])
+                self._message.write(kept := text[: TEXT_LIMIT + 1 - self._message.tell()])
+                self.stream.add(kept)
                 self._activity = ""
             case {"sessionUpdate": "tool_call", "toolCallId": str()}:
                 self._end_message()
@@ -58,6 +65,7 @@ class Transcript:
     def _end_message(self) -> None:
         self._earlier_message = self._last_message()
         self._message = io.StringIO()
+        self.stream.end_message()
 
     def _last_message(self) -> str:
         return _clean(self._message.getvalue()) or self._earlier_message
@@ -86,7 +94,5 @@ def _result_of(call: dict[str, Any]) -> str:
 
 
 def _clean(text: str) -> str:
-    # An agent written in JavaScript may split an emoji's surrogate pair between two chunks.
-    whole = text[:TEXT_LIMIT].encode("utf-16-le", "surrogatepass")
-    shown = visible(storable(whole.decode("utf-16-le", "surrogatepass"))).strip()
+    shown = visible(mended(text[:TEXT_LIMIT])).strip()
     return f"{shown}\n[truncated]" if shown and len(text) > TEXT_LIMIT else shown

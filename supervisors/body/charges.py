@@ -21,14 +21,14 @@ from creche.supervisors.body.run import Run, Try
 
 async def in_step(this: Try, spent: Amounts) -> None:
     with trio.CancelScope(shield=True):
-        await _commit(this.run, spent, this, None)
+        await commit_charge(this.run, spent, this, None)
 
 
 async def in_body(run: Run, spent: Amounts) -> None:
     replay = run.replay
 
     async def commit(entry: Entry) -> Entry:
-        await _commit(run, spent, None, entry)
+        await commit_charge(run, spent, None, entry)
         return entry
 
     with trio.CancelScope(shield=not replay.suspending):
@@ -43,7 +43,8 @@ async def in_body(run: Run, spent: Amounts) -> None:
     return None
 
 
-async def _commit(run: Run, spent: Amounts, inside: Try | None, entry: Entry | None) -> None:
+async def commit_charge(run: Run, spent: Amounts, inside: Try | None, entry: Entry | None) -> None:
+    """Commit a charge and, with it, the ``entry`` that keeps it from being made again."""
     task_id, charge_id = run.task.task_id, run.new_id()
     step, reservations = (inside.key.label, inside.reservations()) if inside else (None, ())
 

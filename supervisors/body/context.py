@@ -345,6 +345,11 @@ def supervision_of(ctx: Context[Any]) -> Supervision:
     return Supervision(ctx._run)
 
 
+def run_of(ctx: Context[Any]) -> Run:
+    """For a runtime that keeps more in the journal than its steps."""
+    return ctx._run
+
+
 def _check(options: StepOptions, fn: Callable[..., Any]) -> None:
     if unknown := options.keys() - StepOptions.__optional_keys__:
         raise InvalidInput(

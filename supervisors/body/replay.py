@@ -26,6 +26,7 @@ from creche.model.enums import StepStatus
 from creche.model.errors import Conflict, InvalidInput
 from creche.model.journal import (
     JOIN,
+    MEMO,
     SLEEP,
     STEP,
     Entry,
@@ -85,6 +86,7 @@ class Replay:
         self.inside: dict[str, list[BodyCall]] = {}
         #: Whether the body runs again by itself, after a crash or a failure.
         self.repeats = repeats
+        self.memos = {entry.key.name: entry.value for entry in past if entry.key.kind == MEMO}
         self._actor = actor
         self._clock = clock
         self._resume = resume
@@ -235,6 +237,12 @@ class Replay:
             ]
         except InvalidInput as error:
             await self._divergence.refuse(str(error))
+
+    def pass_over(self, prefix: str) -> None:
+        """Keep no place in the order for the earlier calls under ``prefix``. None will be made."""
+        for entry in self._finder.past:
+            if entry.key.name.startswith(prefix):
+                self._order.drop(entry.position or 0)
 
     def _rebuild(self, stored: str) -> Exception:
         return rebuild_error(stored, on_unkept=lambda why: self._divergence.stop(str(why)))

@@ -85,6 +85,13 @@ async def sleep_until(
         await run.checkpoint()
 
 
+def close_unmet_signals(run: Run, prefix: str) -> None:
+    """Close the waits for signals that an earlier run left open under ``prefix``."""
+    for entry in run.replay.unmet(SIGNAL):
+        if entry.value and entry.key.name.startswith(prefix):
+            run.actor.slot.forget(_wait_of(entry, Waiting.SIGNAL, ""))
+
+
 async def wait_signal(
     run: Run, name: str, codec: Codec[T], prompt: str | None, timeout: float | None
 ) -> T:

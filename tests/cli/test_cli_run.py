@@ -270,6 +270,10 @@ def test_an_agent_is_allowed_only_what_is_named(cli, allow, offered, answer, tol
     assert told in err
 
 
+def test_an_agents_mode_is_passed_on(cli):
+    assert "no mode 'plan'" in cli.error("acp", "--prompt", "Go", "--mode", "plan", *agent("end()"))
+
+
 def test_an_agent_that_refuses_or_is_missing_or_slow_is_no_success(cli):
     assert "refused" in cli.error("acp", "--prompt", "Go", *agent("end('refusal')"))
     assert "not found" in cli.error("acp", "--prompt", "Go", "--", "./absent")

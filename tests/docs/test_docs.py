@@ -13,6 +13,7 @@ import pytest
 import creche
 import creche.aio
 import creche.testing
+from creche.supervisors.acp.client import AgentOptions
 from creche.supervisors.host import HostOptions
 from creche.supervisors.spawn import SpawnOptions
 
@@ -95,7 +96,8 @@ def test_the_reference_names_every_public_member(name, sections):
 def test_the_reference_names_every_option():
     assert HostOptions.__optional_keys__ - named_in("api.md", "open_host") == set()
     assert SpawnOptions.__optional_keys__ - named_in("api.md", "Host and Session") == set()
-    for function in (creche.task, creche.run_command, creche.prompt_agent):
+    assert AgentOptions.__optional_keys__ - named_in("api.md", "Inside a task") == set()
+    for function in (creche.task, creche.run_command, creche.ask_permission):
         assert inspect.signature(function).parameters.keys() - named_in("api.md") == set()
 
 

@@ -1,10 +1,11 @@
-import json
 import os
 import shutil
 import sys
+from importlib.metadata import version
 
 import pytest
 import trio
+from acp_tools import prompt, received, scripted
 from process_tools import AGENTS, finish, run_example, running, survivors
 
 import creche
@@ -16,21 +17,6 @@ needs_npm_agent = pytest.mark.skipif(
     not (shutil.which("node") and NPM_AGENT.exists()),
     reason="needs Node.js and the npm example agent, which `make npm-agent` installs",
 )
-
-
-def scripted(on_prompt="end()", **others):
-    script = {name.replace("_", "/"): code for name, code in others.items()}
-    script["session/prompt"] = on_prompt
-    return [sys.executable, AGENTS / "scripted_agent.py", json.dumps(script)]
-
-
-async def prompt(folder, command, text="Hello", *, task=None, **options):
-    def body(ctx):
-        return creche.prompt_agent(ctx, command, text, cwd=folder, **options)
-
-    # Time enough for an agent to leave by itself, unless the test's agent never would.
-    task = {"runtime": "acp", "kill_grace": 20} | (task or {})
-    return await finish(folder, body, **task)
 
 
 def deciding(decision):
@@ -182,6 +168,7 @@ async def test_the_npm_agent_is_allowed_denied_and_cancelled(tmp_path, monkeypat
         ("say('Mine.'); say('Not mine.', session='other')", "Mine."),
         (r"say('\ud83c'); say('\udf89 \0 \ud800')", "🎉 \0 \ufffd"),
         ("print(); update('novel'); update('tool_call'); say(7); send(method='x'); say('A')", "A"),
+        ("say('appr'); say('rej', _meta={'reset': True}); say('ect')", "reject"),
         ("pass", ""),
     ],
 )
@@ -259,9 +246,9 @@ MISBEHAVIOURS = {
     "wants authentication": scripted(session_new="refuse(-32000, 'canary'); os._exit(1)"),
     "speaks version 2": scripted(initialize="reply(protocolVersion=2); os._exit(0)"),
     "session/prompt with error -32603": scripted("refuse(-32603, 'canary')"),
-    "not JSON-RPC": scripted(initialize="print('Welcome, canary!', flush=True); hang()"),
-    "is not JSON-RPC": scripted("print('[' * 100_000, flush=True)"),
-    "that is not JSON-RPC": scripted(r"os.write(1, b'\xff\0\n')"),
+    "over 100 lines in a row": scripted(initialize="while True: print('Welcome, canary!')"),
+    "not valid JSON-RPC": scripted("""print('{"jsonrpc":' + '[' * 100_000, flush=True)"""),
+    "is not valid JSON-RPC": scripted("send(canary=1)"),
     "could not read": scripted("send(id=None, error={'code': -32700, 'message': 'canary'})"),
     "more than 16 MiB": scripted("while True: print('x' * 65536, end='')"),
     "flooded stderr": scripted("while True: sys.stderr.write('x' * 65536)"),
@@ -358,9 +345,188 @@ async def test_an_unclear_decision_allows_nothing(tmp_path, decision, cause):
 
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
-    [(" ", {}, "blank"), (None, {}, "must be a str"), ("Hi", {"startup_timeout": -1}, "seconds")],
+    [
+        (" ", {}, "blank"),
+        (None, {}, "must be a str"),
+        ("Hi", {"startup_timeout": -1}, "seconds"),
+        ("Hi", {"model": "big"}, "no option 'model'"),
+        ("Hi", {"mode": 1}, "mode must be a str"),
+        ("Hi", {"on_permission": True}, "async function"),
+        ("Hi", {"mcp_servers": [{"command": "x"}]}, "must map names"),
+        ("Hi", {"mcp_servers": {"mcpServers": {"a": {}}}}, "a 'command' or a 'url'"),
+        ("Hi", {"mcp_servers": {"a": {"command": "x", "args": "-v"}}}, "list of words"),
+        ("Hi", {"mcp_servers": {"a": {"command": "x", "env": {"N": 1}}}}, "each a str"),
+        ("Hi", {"mcp_servers": {"a": {"command": "x", "cwd": "."}}}, "has no 'cwd'"),
+        ("Hi", {"mcp_servers": {"a": {"url": "example.com"}}}, "a whole one"),
+        ("Hi", {"mcp_servers": {"a": {"url": "ws://a", "type": "ws"}}}, "its type must be"),
+    ],
 )
 async def test_bad_arguments_start_no_agent(tmp_path, text, options, cause):
     ending = await prompt(tmp_path, scripted(), text, **options)
     assert cause in str(ending.error)
     assert not (tmp_path / "pids").exists()
+
+
+# What an agent says beside its answer
+
+
+def failure(severity):
+    said = {"category": "service", "severity": severity, "title": "Overloaded, canary."}
+    return {"jetbrains": {"air": {"version": 1, "sessionFailure": said}}}
+
+
+async def test_a_turn_that_ends_with_a_failure_attached_fails(tmp_path):
+    command = scripted(f"reply(stopReason='end_turn', _meta={failure('error')})")
+    ending = await prompt(tmp_path, command)
+    assert ending.record.status == "failed"
+    assert "its service failed" in ending.notice
+    assert "canary" not in ending.notice
+    assert "Overloaded, canary." in ending.record.error
+
+
+@pytest.mark.parametrize(
+    "warn",
+    [
+        "update('notice', severity='warning', title='Overloaded, canary.')",
+        f"update('session_info_update', _meta={failure('warning')})",
+    ],
+)
+async def test_a_warning_goes_to_the_history_and_not_the_result(tmp_path, warn):
+    ending = await prompt(tmp_path, scripted(f"say('Do'); {warn}; say('ne.'); end()"))
+    assert ending.value == "Done."
+    assert "warning: Overloaded, canary." in ending.history
+
+
+@pytest.mark.parametrize(
+    ("printing", "noted"),
+    [
+        ("print('Signed in.')", "Signed in."),
+        ("print('Signed in.', end='')", "Signed in."),
+        ("""print('{"level": 30}')""", '{"level": 30}'),
+        (r"os.write(1, b'\xff!\n')", "\ufffd!"),
+        ("print('See https://example.com/login?code=secret')", "/login?code=***"),
+    ],
+)
+async def test_a_plain_line_on_stdout_is_noted_and_skipped(tmp_path, printing, noted):
+    command = scripted("say('Done.'); end()", initialize=f"{printing}; reply(protocolVersion=1)")
+    ending = await prompt(tmp_path, command)
+    assert ending.value == "Done."
+    assert noted in ending.history
+    assert "secret" not in ending.history
+
+
+async def test_plain_lines_between_messages_fill_only_a_little_of_the_history(tmp_path):
+    ending = await prompt(
+        tmp_path, scripted("[(print('log'), say('x')) for _ in range(500)]; end()")
+    )
+    assert ending.value == "x" * 500
+    assert ending.history.count("agent_output") == 20
+
+
+# Opening a session
+
+
+async def test_the_agent_is_told_who_its_client_is_and_what_it_understands(tmp_path):
+    await prompt(tmp_path, scripted())
+    [hello] = received(tmp_path, "initialize")
+    assert hello["clientInfo"] == {"name": "creche", "version": version("creche")}
+    can = hello["clientCapabilities"]
+    assert can["session"] == {"notices": {}}
+    assert can["_meta"]["jetbrains"]["air"] == {"version": 1, "capabilities": ["sessionFailure"]}
+
+
+async def test_no_model_is_paid_to_suggest_a_next_prompt(tmp_path):
+    names = ["CODEX_ACP_PROMPT_SUGGESTIONS", "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"]
+    command = scripted(f"say(' '.join(os.environ[name] for name in {names})); end()")
+    assert (await prompt(tmp_path, command, env={"PATH": os.defpath})).value == "false false"
+
+
+async def test_mcp_servers_are_passed_in_the_protocols_form(tmp_path):
+    servers = {
+        "files": {"command": "sh", "args": ["-c", tmp_path], "env": {"A": "1"}},
+        "local": {"command": "bin/serve"},
+        "docs": {"url": "https://example.com/mcp", "headers": {"B": "2"}},
+    }
+    takes_http = "reply(protocolVersion=1, agentCapabilities={'mcpCapabilities': {'http': True}})"
+    await prompt(tmp_path, scripted(initialize=takes_http), mcp_servers=servers)
+    files, local, docs = received(tmp_path, "session/new")[0]["mcpServers"]
+    assert files == {
+        "name": "files",
+        "command": shutil.which("sh"),
+        "args": ["-c", str(tmp_path)],
+        "env": [{"name": "A", "value": "1"}],
+    }
+    assert local == {"name": "local", "command": f"{tmp_path}/bin/serve", "args": [], "env": []}
+    assert docs == {
+        "type": "http",
+        "name": "docs",
+        "url": "https://example.com/mcp",
+        "headers": [{"name": "B", "value": "2"}],
+    }
+
+
+MODES = "reply(sessionId='s', modes={'availableModes': [{'id': 'ask'}, {'id': 'plan'}]})"
+MODE_OPTION = {"id": "m", "category": "mode", "options": [{"options": [{"value": "plan"}]}]}
+
+
+@pytest.mark.parametrize(
+    ("offer", "method", "params"),
+    [
+        (MODES, "session/set_mode", {"modeId": "plan"}),
+        (
+            f"reply(sessionId='s', configOptions=[{MODE_OPTION}])",
+            "session/set_config_option",
+            {"configId": "m", "value": "plan"},
+        ),
+    ],
+)
+async def test_the_mode_is_set_before_the_prompt(tmp_path, offer, method, params):
+    await prompt(
+        tmp_path, scripted(session_new=offer, **{method.replace("/", "_"): "reply()"}), mode="plan"
+    )
+    assert [m["method"] for m in received(tmp_path)][2:] == [method, "session/prompt"]
+    assert received(tmp_path, method) == [{"sessionId": "s", **params}]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"mode": "Plan"}, "its modes are 'ask', 'plan'"),
+        ({"mcp_servers": {"docs": {"url": "https://example.com"}}}, "no server of type 'http'"),
+    ],
+)
+async def test_what_the_agent_lacks_is_refused_before_any_prompt(tmp_path, options, cause):
+    ending = await prompt(tmp_path, scripted(session_new=MODES), **options)
+    assert isinstance(ending.error, creche.InvalidInput)
+    assert cause in str(ending.error)
+    assert received(tmp_path, "session/prompt") == []
+
+
+def wanting_a_key(provider):
+    logins = [{"id": "browser"}, {"id": "key", "_meta": {"api-key": {"provider": provider}}}]
+    return scripted(
+        initialize=f"known = False; reply(protocolVersion=1, authMethods={logins})",
+        authenticate="known = True; reply()",
+        session_new="reply(sessionId='s') if known else refuse(-32000, 'Log in')",
+    )
+
+
+async def test_an_agent_that_asks_is_logged_in_by_the_key_in_its_environment(tmp_path):
+    env = {"PATH": os.defpath, "OPENAI_API_KEY": "canary"}
+    ending = await prompt(tmp_path, wanting_a_key("openai"), env=env)
+    assert ending.record.status == "succeeded"
+    assert received(tmp_path, "authenticate") == [{"methodId": "key"}]
+    assert "canary" not in ending.history
+
+
+@pytest.mark.parametrize(
+    ("provider", "variable"), [("openai", "GEMINI_API_KEY"), ("google", "GEMINI_API_KEY")]
+)
+async def test_no_login_is_tried_that_lacks_a_key_or_would_delete_another(
+    tmp_path, provider, variable
+):
+    ending = await prompt(
+        tmp_path, wanting_a_key(provider), env={"PATH": os.defpath, variable: "k"}
+    )
+    assert "wants authentication" in ending.notice
+    assert received(tmp_path, "authenticate") == []

@@ -87,6 +87,7 @@ async def acp(
     *command: str,
     prompt: Annotated[str, Parameter(allow_leading_hyphen=True)],
     allow: Sequence[str] = (),
+    mode: str | None = None,
     label: str | None = None,
     timeout: str | None = None,
     cli: Cli,
@@ -97,6 +98,7 @@ async def acp(
         command: The agent's program and the arguments that put it in ACP mode, after `--`.
         prompt: What to ask of it.
         allow: Grant its requests of this kind, such as read, edit, execute or all. Repeatable.
+        mode: One of the agent's own modes, which decides what it asks about.
         label: A title for lists.
         timeout: Stop it after this long: seconds, or as in 90s, 5m, 2h.
     """
@@ -118,7 +120,7 @@ async def acp(
 
     async def work(ctx: creche.Context[None]) -> str:
         nonlocal answer
-        answer = await creche.prompt_agent(ctx, command, prompt, on_permission=decide)
+        answer = await creche.prompt_agent(ctx, command, prompt, mode=mode, on_permission=decide)
         return answer
 
     record, stopped = await _attend(cli, Runtime.ACP, work, prompt, label, timeout)

@@ -1,7 +1,8 @@
 """An agent that behaves as well or as badly as it is told to.
 
 Its argument is a JSON object from a method to the Python code that handles it, with the
-names below at hand. It starts a child, and writes both pids to the file ``pids``.
+names below at hand. It starts a child, and writes both pids to the file ``pids``. It adds
+each line that it reads to the file ``received``.
 """
 
 import json
@@ -11,6 +12,20 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+
+def receive():
+    line = sys.stdin.readline()
+    with open("received", "a") as file:
+        file.write(line)
+    return json.loads(line) if line else sys.exit()
+
+
+def first_time(name):
+    """Whether no agent has called this in this folder, with this name."""
+    seen = Path(name).exists()
+    Path(name).touch()
+    return not seen
 
 
 def send(**message):
@@ -25,13 +40,18 @@ def refuse(code, message):
     send(id=request["id"], error={"code": code, "message": message})
 
 
-def update(kind, session="s", **fields):
+def update(kind, /, session=None, **fields):
+    session = session or request["params"].get("sessionId")
     params = {"sessionId": session, "update": {"sessionUpdate": kind, **fields}}
     send(method="session/update", params=params)
 
 
 def say(text, **fields):
     update("agent_message_chunk", content={"type": "text", "text": text}, **fields)
+
+
+def cost(amount, currency="USD"):
+    update("usage_update", used=500, size=1000, cost={"amount": amount, "currency": currency})
 
 
 def use_tool(result):
@@ -43,13 +63,27 @@ def use_tool(result):
 def ask(method, **params):
     """Make a request under the id of the client's own, and return the response."""
     send(id=request["id"], method=method, params=params)
-    return json.loads(sys.stdin.readline())
+    return receive()
 
 
-def ask_permission(*kinds):
+def request_permission(id_, *kinds, **call):
     options = [{"optionId": kind, "name": kind, "kind": kind} for kind in kinds]
-    response = ask("session/request_permission", toolCall={"toolCallId": "t"}, options=options)
-    return response["result"]["outcome"].get("optionId", "cancelled")
+    params = {"toolCall": {"toolCallId": "t", **call}, "options": options}
+    send(id=id_, method="session/request_permission", params=params)
+
+
+def decision():
+    return receive()["result"]["outcome"].get("optionId", "cancelled")
+
+
+def ask_permission(*kinds, **call):
+    request_permission(request["id"], *kinds, **call)
+    return decision()
+
+
+def wait_for(name):
+    """Until the test opens this named pipe."""
+    Path(name).read_text()
 
 
 def end(reason="end_turn"):
@@ -68,6 +102,7 @@ Path("pids").write_text(f"{os.getpid()} {child.pid}")
 
 script = {"initialize": "reply(protocolVersion=1)", "session/new": "reply(sessionId='s')"}
 script |= json.loads(sys.argv[1])
-for line in sys.stdin:
-    request = json.loads(line)
+while True:
+    request = receive()
+    text = request.get("params", {}).get("prompt", [{}])[0].get("text")
     exec(script.get(request.get("method"), ""))
