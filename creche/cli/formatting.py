@@ -33,6 +33,11 @@ def pressure(summary: Summary) -> str:
     return f"{queued} queued · {running} running · {summary.failures} issues"
 
 
+def more_than(shown: int) -> str:
+    """The line under a table that was cut to a page."""
+    return f"These are the newest {shown}. For more, add --limit N, or pipe it, as with | less.\n"
+
+
 def gists(db: Source, cli: Invocation, tasks: Sequence[TaskLine]) -> dict[str, str]:
     """By id, each task's title, and then why it waits or else its latest news."""
     waits = cli.waits(db, (task.task_id for task in tasks if task.status in ACTIVE))

@@ -481,6 +481,8 @@ CREATE INDEX jobs_by_id ON jobs (job_id);
 DROP INDEX tasks_by_run;
 CREATE INDEX tasks_by_run ON tasks (run_id, owner_key) WHERE run_id IS NOT NULL;
 
+CREATE INDEX flows_by_age ON flows (created_at);
+
 -- The lanes that each host counts over all hosts, and the tasks that it would start next in them.
 CREATE TABLE shared_lanes (
     host_id TEXT NOT NULL REFERENCES hosts ON DELETE CASCADE,

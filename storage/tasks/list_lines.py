@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from creche.model.enums import TERMINAL
+from creche.model.enums import TERMINAL, Runtime, Status
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.tasks.list_filters import Filter
 
 #: More characters than a line has room for.
 _LINE = 500
+#: The most kinds of row that are remembered as readable.
+_REMEMBERED = 10_000
 
 
 class TaskLine(NamedTuple):
@@ -43,7 +46,21 @@ _COLUMNS = f"""
 
 
 def listing(db: Source, which: Filter, limit: int | None = None) -> list[TaskLine]:
-    return list(itertools.islice(_select(db, *which.clauses()), limit))
+    return list(each(db, which, limit))
+
+
+def each(db: Source, which: Filter, limit: int | None) -> Iterator[TaskLine]:
+    return itertools.islice(_select(db, *which.clauses()), limit)
+
+
+def tallies(db: Source, which: Filter) -> list[tuple[Status, Runtime, int]]:
+    """How many tasks have the filter's status and runtime. It reads none of them."""
+    query = """
+        SELECT status, runtime, tasks FROM tallies
+        WHERE status = coalesce(?, status) AND runtime = coalesce(?, runtime)
+    """
+    found = db.execute(query, (which.status, which.runtime))
+    return [(Status(status), Runtime(runtime), count) for status, runtime, count in found]
 
 
 def by_id(db: Source, task_id: str) -> TaskLine | None:
@@ -62,6 +79,17 @@ def just_ended(db: Source, *, since: int, limit: int) -> list[TaskLine]:
     return sorted(found, key=lambda task: -(task.ended_at or 0))[:limit]
 
 
+def tasks_in(db: Source, flow_ids: Sequence[str]) -> list[tuple[int, int]]:
+    """For each flow, how many of its tasks are active, and how many it has."""
+    query = f"""
+        SELECT count(seq) FILTER (WHERE {rows.IS_ACTIVE}), count(seq) FROM json_each(?) AS flow
+        LEFT JOIN tasks ON parent_flow_id = value AND parent_flow_id != task_id
+            OR task_id = value AND parent_flow_id = task_id
+        GROUP BY flow.key ORDER BY flow.key
+    """
+    return list(db.execute(query, (json.dumps(flow_ids),)))
+
+
 def open_flows(db: Source, *, limit: int) -> list[str]:
     """Open managed flows, by id: a few of each status, those that changed last."""
     query = """
@@ -74,11 +102,13 @@ def open_flows(db: Source, *, limit: int) -> list[str]:
 
 def _select(db: Source, clauses: str, bindings: Sequence[Any]) -> Iterator[TaskLine]:
     """Skips unreadable rows, as `rows.select` does. Of rows with the same words, it checks one."""
-    sound = set()
+    sound: set[object] = set()
     for task in map(
         TaskLine._make, db.execute(f"SELECT {_COLUMNS} FROM tasks {clauses}", bindings)
     ):
         kind = task.runtime, task.status, task.delivery_status, task.requester_origin
         if kind in sound or any(rows.select(db, "WHERE task_id = ?", (task.task_id,))):
+            if len(sound) == _REMEMBERED:
+                sound.clear()
             sound.add(kind)
             yield task

@@ -1,13 +1,16 @@
 """``creche flow list`` and ``creche flow show``."""
 
+import collections
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
-from creche.cli import formatting
+from creche.cli import formatting, streaming
 from creche.cli.formatting import instant
 from creche.cli.invocation import Cli
 from creche.cli.options import checked_limit, word
-from creche.cli.tables import show_table
+from creche.cli.streaming import batches
+from creche.cli.tables import Columns, LongTable, page_size
 from creche.cli.terminal import plain, say, say_json
 from creche.cli.tokens import flow_named
 from creche.model.enums import FlowStatus
@@ -18,6 +21,7 @@ from creche.model.reports.waits import WaitReport
 from creche.model.task import TaskRecord
 from creche.storage import flows
 from creche.storage.db.ledger import Source
+from creche.storage.tasks import list_lines
 
 
 def list_flows(
@@ -27,42 +31,57 @@ def list_flows(
 
     Args:
         status: queued, running, waiting, blocked, succeeded, failed, cancelled or lost.
-        limit: The most to list. The default is all.
+        limit: The most to list. The default is a screenful for a table on a terminal, or else all.
         json: Print JSON.
     """
     wanted, most = word(FlowStatus, status), checked_limit(limit)
 
-    def query(db: Source) -> list[tuple[FlowRecord, list[TaskRecord]]]:
-        newest = list(itertools.islice(flows.newest_first(db, None, wanted), most))
-        return [
-            (flow, [task.public() for task in flows.tasks_of(db, flow.flow_id)]) for flow in newest
-        ]
+    page = None if most else page_size()
 
-    found = cli.read(query)
-    if json:
-        say_json({"count": len(found), "status": wanted, "flows": [_shape(*f) for f in found]})
-        return
-    listed = [flow for flow, _ in found]
-    active = sum(flow.status in (FlowStatus.QUEUED, FlowStatus.RUNNING) for flow in listed)
-    blocked = sum(flow.status is FlowStatus.BLOCKED for flow in listed)
-    cancelling = sum(flow.cancel_requested_at is not None for flow in listed)
-    say(
-        f"TaskFlows: {len(listed)}",
-        f"TaskFlow pressure: {active} active · {blocked} blocked · "
-        f"{cancelling} cancel-requested · {len(listed)} total",
-    )
-    show_table(
-        {
-            "TaskFlow": [flow.short_id for flow in listed],
-            "Mode": [flow.sync_mode for flow in listed],
-            "Status": [flow.status for flow in listed],
-            "Rev": [str(flow.revision) for flow in listed],
-            "Controller": [flow.controller_id for flow in listed],
-            "Tasks": [f"{sum(t.active for t in ts)} active/{len(ts)} total" for _, ts in found],
-            "Goal": [flow.goal for flow in listed],
-        },
-        spare=("Controller", "Rev", "Mode", "Tasks"),
-    )
+    def newest(db: Source, count: int | None) -> Iterator[FlowRecord]:
+        return itertools.islice(flows.newest_first(db, None, wanted), count)
+
+    def write_json(db: Source) -> None:
+        shapes = (
+            _shape(flow, [task.public() for task in flows.tasks_of(db, flow.flow_id)])
+            for flow in newest(db, most)
+        )
+        head = {"count": sum(1 for _ in newest(db, most)), "status": wanted}
+        streaming.write_json(write, head, "flows", shapes)
+
+    def write_table(db: Source) -> None:
+        table = LongTable(spare=("Controller", "Rev", "Mode", "Tasks"))
+        statuses: collections.Counter[FlowStatus] = collections.Counter()
+        cancelling = 0
+        for listed in batches(newest(db, most or page)):
+            statuses.update(flow.status for flow in listed)
+            cancelling += sum(flow.cancel_requested_at is not None for flow in listed)
+            table.measure(_columns(db, listed))
+        total, active = statuses.total(), statuses[FlowStatus.QUEUED] + statuses[FlowStatus.RUNNING]
+        write(
+            f"TaskFlows: {total}\nTaskFlow pressure: {active} active · "
+            f"{statuses[FlowStatus.BLOCKED]} blocked · {cancelling} cancel-requested · "
+            f"{total} total\n"
+        )
+        table.write(write, (_columns(db, some) for some in batches(newest(db, most or page))))
+        if page and len(list(newest(db, page + 1))) > page:
+            write(formatting.more_than(page))
+
+    with streaming.output() as write:
+        cli.read(write_json if json else write_table)
+
+
+def _columns(db: Source, listed: list[FlowRecord]) -> Columns:
+    counts = list_lines.tasks_in(db, [flow.flow_id for flow in listed])
+    return {
+        "TaskFlow": [flow.short_id for flow in listed],
+        "Mode": [flow.sync_mode for flow in listed],
+        "Status": [flow.status for flow in listed],
+        "Rev": [str(flow.revision) for flow in listed],
+        "Controller": [flow.controller_id for flow in listed],
+        "Tasks": [f"{active} active/{total} total" for active, total in counts],
+        "Goal": [flow.goal for flow in listed],
+    }
 
 
 def show_flow(token: str, /, *, json: bool = False, cli: Cli) -> None:
