@@ -54,6 +54,14 @@ _OWNERS = f"""
     FROM {_each("owner_key", "tasks_ready_by_owner", "scope_kind = ?2", "?4", "?5 + 1")}
     WHERE value > ?4
 """
+# The parents whose children a draining host takes.
+_BOUND = """
+    WITH RECURSIVE bound (id) AS (
+        SELECT task_id FROM tasks WHERE holder = ? AND NOT resume AND open_children
+        UNION SELECT task_id FROM bound CROSS JOIN tasks INDEXED BY tasks_between_generations
+            ON parent_task_id = id WHERE attached AND open_children)
+    SELECT id FROM bound
+"""
 _COLUMNS = "-priority, seq, task_id, scope_kind, owner_key, was_parked"
 _AMONG = "WHERE task_id IN (SELECT value FROM json_each(?))"
 _SCOPES = {scope.value: scope for scope in sorted(Scope)}
@@ -66,12 +74,7 @@ class Intake(enum.Enum):
     #: A closing host takes the tasks that it queued, and those whose host is no longer open.
     OWN = f"{_QUEUER} NOT IN ({_OTHER_HOSTS})"
     #: A draining host takes only the descendants of its tasks that cannot resume elsewhere.
-    NEEDED = """attached AND parent_task_id IN (
-        WITH RECURSIVE bound (id) AS (
-            SELECT task_id FROM tasks WHERE holder = ?3 AND NOT resume
-            UNION SELECT task_id FROM bound CROSS JOIN tasks ON parent_task_id = id
-                WHERE attached AND open_children)
-        SELECT id FROM bound)"""
+    NEEDED = "+parent_task_id IN (SELECT bound.value FROM json_each(?8) AS bound) AND attached"
     NONE = "FALSE"
 
 
@@ -96,8 +99,7 @@ class _Index(enum.Enum):
     BY_OWNER = "tasks_ready_by_owner WHERE (scope_kind, owner_key) = (value ->> 2, value ->> 3)"
     BY_QUEUER = f"tasks_ready_by_queuer WHERE {_QUEUER} = value ->> 2"
     NOT_PARKED = "tasks_ready_not_parked WHERE NOT was_parked"
-    #: This keeps a drain from walking the whole queue for a few children.
-    BY_PARENT = "tasks_by_parent WHERE TRUE"
+    BY_PARENT = "tasks_ready_by_parent WHERE attached AND parent_task_id = value ->> 2"
 
 
 _Parts = Sequence[Sequence[str]]
@@ -105,7 +107,7 @@ _Parts = Sequence[Sequence[str]]
 
 @functools.cache
 def _heads(index: _Index, intake: Intake, later: str) -> str:
-    """A query for the first ?7 tasks of each kind and part in ?2, and of those the first ?8."""
+    """A query for the first ?7 tasks of each kind and part in ?2, and of those the first ?9."""
     # A plus keeps SQLite from planning the query again for each new limit.
     return f"""
         SELECT {_COLUMNS} FROM json_each(?2) CROSS JOIN tasks WHERE seq IN (
@@ -113,7 +115,7 @@ def _heads(index: _Index, intake: Intake, later: str) -> str:
             AND definition = value ->> 0 AND coalesce(refused_by, '') = value ->> 1
             AND (?4 IS NULL OR queued_by = ?3 OR scope_kind = 'session' AND owner_key = ?4)
             AND {intake.value} ORDER BY priority DESC, seq LIMIT +?7)
-        ORDER BY priority DESC, seq LIMIT +?8
+        ORDER BY priority DESC, seq LIMIT +?9
     """
 
 
@@ -131,8 +133,11 @@ class Queue:
         #: For a closing host: the other hosts that have tasks queued here, which it leaves to them.
         self.leaves_to = [queuer for queuer, is_other in queuers if is_other]
         self._sources: dict[_Index, _Parts] = {_Index.WHOLE: [()]}
+        self._parents: str | None = None
         if intake is Intake.NEEDED:
-            self._sources = {_Index.BY_PARENT: [()]}
+            parents = list(db.execute(_BOUND, (host,)))
+            self._sources = {_Index.BY_PARENT: parents}
+            self._parents = json.dumps([parent for (parent,) in parents])
         elif self.leaves_to:
             self._sources = {_Index.BY_QUEUER: [(q,) for q, is_other in queuers if not is_other]}
         elif serves is not None:
@@ -189,7 +194,8 @@ class Queue:
             return []
         heads = json.dumps([(*kind, *part) for kind in self._kinds for part in parts])
         place = (None, None) if after is None else (-after.rank, after.seq)
-        bindings = (self._lane, heads, self._host, self._serves, *place, count, in_all or count)
+        whose = (self._lane, heads, self._host, self._serves)
+        bindings = (*whose, *place, count, self._parents, in_all or count)
         return [
             task
             for later in (("priority = ?5 AND seq > ?6", "priority < ?5") if after else ("TRUE",))

@@ -313,6 +313,10 @@ CREATE INDEX tasks_ready_by_queuer
 CREATE INDEX tasks_ready_not_parked
     ON tasks (lane, definition, coalesce(refused_by, ''), priority DESC)
     WHERE waiting_on = 'lane' AND holder IS NULL AND NOT was_parked;
+CREATE INDEX tasks_ready_by_parent
+    ON tasks (lane, parent_task_id, definition, coalesce(refused_by, ''), priority DESC)
+    WHERE waiting_on = 'lane' AND holder IS NULL AND attached;
+CREATE INDEX tasks_between_generations ON tasks (parent_task_id) WHERE attached AND open_children;
 CREATE INDEX tasks_declined ON tasks (lane, refused_by)
     WHERE waiting_on = 'lane' AND holder IS NULL AND refused_by IS NOT NULL;
 UPDATE tasks SET retried_as = history.detail FROM history

@@ -70,3 +70,21 @@ async def test_a_burst_ends_when_it_is_handed_over(able_host, far):
             await trio.sleep(pause)
         await handle.result()
     assert far.starts == [('{"n":1}', 15), ('{"n":3}', 75)]
+
+
+async def test_it_does_not_slip_past_a_budget_that_it_got_while_it_waited(able_host, far):
+    async with able_host() as host:
+        handle = await host.session("s").spawn(echo(1), delay=10)
+        await host.set_budget(handle.id, {"usd": 1})
+        task = await handle.wait()
+    assert (task.status, "no budget can hold it" in task.reason, far.starts) == ("failed", True, [])
+
+
+async def test_a_pause_keeps_it_from_being_handed_over(able_host, far):
+    async with able_host() as host:
+        handle = await host.session("s").spawn(echo(1), delay=10)
+        await host.pause(handle.id)
+        await trio.sleep(30)
+        await host.unpause(handle.id)
+        await handle.result()
+    assert far.starts == [('{"n":1}', 30)]

@@ -474,3 +474,22 @@ async def test_a_debounced_call_costs_the_same_however_many_runs_its_key_has_had
                 await (await call()).wait()
             costs.append(work.steps)
     assert 0 < costs[1] < 1.5 * costs[0]
+
+
+async def test_a_drain_costs_the_same_for_each_child_however_many_are_queued(open_host, work):
+    @creche.task
+    async def parent(ctx, count: int) -> None:
+        await side_by_side(count, lambda: ctx.spawn(brief()))
+        await trio.sleep(count)
+
+    costs = []
+    for count in (30, 300):
+        async with open_host(tasks=[parent, brief], lanes={"default": 3}) as host:
+            await host.session(SESSION).spawn(parent(count))
+            await trio.sleep(0.001)
+            work.steps = 0
+            host.stop(drain=3600)
+        costs.append(work.steps)
+    async with open_host() as host:
+        assert len(await host.list(status="succeeded")) == 332
+    assert 0 < costs[1] < 12 * costs[0]

@@ -320,3 +320,17 @@ def test_a_burst_ends_with_its_last_call_whichever_commit_a_crash_hits():
 
     outcomes = sweep_crashes(scenario, sample=12)
     assert set(outcomes) == {("c", 2, "c@18")}
+
+
+@pytest.mark.parametrize(("paused_for", "began"), [(4, "a@10"), (30, "a@30")])
+@pytest.mark.parametrize("when", [{"delay": 10}, BURST])
+async def test_a_paused_task_starts_at_the_later_of_its_time_and_the_unpause(
+    sim, hosting, effects, when, paused_for, began
+):
+    async with sim.open_host(**hosting) as host:
+        handle = await start(host, save("a"), **when)
+        await host.pause(handle.id)
+        await sim.advance(paused_for)
+        await host.unpause(handle.id)
+        await handle.result()
+    assert effects == [began]
