@@ -22,6 +22,7 @@ from creche.model.errors import StorageError
 T = TypeVar("T")
 
 _PATIENCE = 0.002
+_MOST_PATIENCE = 0.032
 _LOAN = 0.001
 _RETRY = 0.05
 
@@ -106,9 +107,10 @@ async def run(blocking: Callable[[], T]) -> T:
         if trio.lowlevel.current_statistics().tasks_runnable:
             before = time.process_time()
             job.finished.acquire(timeout=_LOAN)
-            # A thread that made no use of it is waiting for the disk, and the loop must not.
-            starved = time.process_time() - before > _LOAN / 10
-            patience = _LOAN if starved else 2 * _PATIENCE
+            # A thread that made little use of it is waiting for the disk or for another process's
+            # lock, and the loop must not. So the next loan comes later each time.
+            starved = time.process_time() - before > _LOAN / 2
+            patience = _LOAN if starved else min(2 * patience, _MOST_PATIENCE)
     return job.result.unwrap()
 
 

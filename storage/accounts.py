@@ -13,6 +13,8 @@ import collections
 import json
 from collections.abc import Collection, Iterable, Sequence
 
+import msgspec
+
 from creche.model import amounts
 from creche.model.admission import Account
 from creche.model.amounts import Amounts
@@ -38,11 +40,11 @@ def of_session(owner: Owner) -> str:
 
 
 def to_text(given: Amounts) -> str | None:
-    return json.dumps(given) if given else None
+    return msgspec.json.encode(given).decode() if given else None
 
 
 def from_text(text: str | None) -> Amounts:
-    return json.loads(text) if text else {}
+    return msgspec.json.decode(text) if text else {}
 
 
 def get(db: Source, account_id: str) -> Account | None:
@@ -53,11 +55,11 @@ def get(db: Source, account_id: str) -> Account | None:
 
 
 class Accounts:
-    """The accounts that one transaction uses. Each is read once, and written once at the end."""
+    """The accounts that one transaction uses. Each is written once, at the end."""
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._read: dict[str, Account | None] = {}
+        self._read = tx.cached_accounts
         self._changed: dict[str, Account] = {}
 
     def get(self, account_id: str) -> Account | None:
@@ -126,7 +128,7 @@ def charge(
     for account, total in zip(path, totals, strict=True):
         account.spent = total
     book.changed(*path)
-    tx.append(_CHARGE, (task.first_id, charge_id, step, json.dumps(spent)))
+    tx.append(_CHARGE, (task.first_id, charge_id, step, to_text(spent) or "{}"))
     for reservation_id in reservations:
         if before := reserved_by(tx, task, [reservation_id]):
             _reserve(tx, task, reservation_id, before, amounts.minus(before, spent))
@@ -177,7 +179,7 @@ def _reserve(
 ) -> None:
     book, key = tx.shared(Accounts), (task.task_id, reservation_id)
     if after:
-        tx.write("REPLACE INTO reservations VALUES (?, ?, ?)", (*key, json.dumps(after)))
+        tx.write("REPLACE INTO reservations VALUES (?, ?, ?)", (*key, to_text(after)))
     else:
         tx.write("DELETE FROM reservations WHERE task_id = ? AND reservation_id = ?", key)
     # A session and the ledger have no budget.

@@ -90,6 +90,7 @@ class Transaction:
         self.touched: set[str] = set()
         #: The budgets and rates whose waits are to be looked at, by kind and address.
         self.to_review: dict[tuple[str, str], None] = {}
+        self.cached_accounts = cache.accounts
         self._db = db
         self._shared: dict[Callable[[Transaction], Any], Any] = {}
         self._known = cache.tasks
