@@ -17,6 +17,7 @@ from acp_tools import (
     scripted,
     start,
     stop_in_mid_turn,
+    until,
 )
 
 import creche
@@ -42,8 +43,10 @@ async def streamed(handle):
 
 
 async def until_waiting(host, task_id, on):
-    while (record := await host.get(task_id)).waiting_on != on:
-        assert record.status in ("queued", "running"), record
+    async def is_waiting():
+        return (await host.get(task_id)).waiting_on == on
+
+    await until(host, task_id, is_waiting)
 
 
 # Cost
@@ -92,8 +95,7 @@ async def test_a_cost_from_before_a_kill_is_charged_once(tmp_path):
     async with creche.open_client(tmp_path / "state") as client:
         handle = await start(client, tmp_path, command)
         with host_to_kill(tmp_path):
-            while not await client.usage(handle.id):
-                await trio.lowlevel.checkpoint()
+            await until(client, handle.id, lambda: client.usage(handle.id))
         async with open_host(tmp_path):
             await handle.result()
         assert await client.usage(handle.id) == {"usd": 5}

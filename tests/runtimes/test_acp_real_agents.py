@@ -31,7 +31,11 @@ def start(agent, model, tmp_path):
     command, env = configure(agent, PROGRAMS, tmp_path / "home", model.url)
     os.mkdir(tmp_path / "work")
     options = {"cwd": str(tmp_path / "work"), "env": env, "mode": ASKING_MODES[agent]}
-    return lambda host, *texts: host.session("me").spawn(converse(command, list(texts), options))
+
+    def start(host, *texts, **more):
+        return host.session("me").spawn(converse(command, list(texts), options | more))
+
+    return start
 
 
 @pytest.fixture
@@ -98,3 +102,12 @@ async def test_a_stream_that_breaks_leaves_nothing_in_the_result(tmp_path, model
     model.replies = [Unfinished('{"verdict": "appr'), '{"verdict": "reject"}']
     async with open_host(tmp_path, kill_grace=10) as host:
         assert await (await start(host, "Review.")).result() == ['{"verdict": "reject"}']
+
+
+async def test_it_starts_the_mcp_server_that_it_is_given(tmp_path, model, start):
+    model.replies = ["Done."]
+    args = ["-c", 'echo "$WORD" > "$0"', str(tmp_path / "started")]
+    servers = {"probe": {"command": "sh", "args": args, "env": {"WORD": "heron"}}}
+    async with open_host(tmp_path, kill_grace=10) as host:
+        await (await start(host, "Look.", mcp_servers=servers)).result()
+    assert (tmp_path / "started").read_text() == "heron\n"

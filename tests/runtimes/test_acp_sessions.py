@@ -1,5 +1,6 @@
 """Several turns in one session, and going on in it after a kill, a stop or a failure."""
 
+import asyncio
 import json
 import os
 
@@ -215,6 +216,22 @@ async def test_a_turn_that_the_body_cuts_off_is_cancelled_and_the_session_goes_o
     assert (await finish(tmp_path, body, kill_grace=20)).value == "Did two."
     assert received(tmp_path, "session/cancel") == [{"sessionId": "first"}]
     assert prompts(tmp_path) == [("first", "one"), ("first", "two")]
+
+
+async def test_an_asyncio_timeout_cuts_off_a_turn_as_it_would_any_call(tmp_path):
+    async def body(ctx):
+        async def give_up(request):
+            limit.reschedule(0)
+            await asyncio.Event().wait()
+
+        command = resuming("one", "request_permission(9)")
+        async with creche.open_agent(ctx, command, cwd=tmp_path, on_permission=give_up) as agent:
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(None) as limit:
+                    await agent.prompt("one")
+            return await agent.prompt("two")
+
+    assert (await finish(tmp_path, body, loop="asyncio")).value == "Did two."
 
 
 async def test_an_agent_that_dies_between_turns_is_resumed(tmp_path):

@@ -20,7 +20,7 @@ LOADS = "reply(protocolVersion=1, agentCapabilities={'loadSession': True})"
 def scripted(on_prompt="end()", **others):
     script = {name.replace("_", "/", 1): code for name, code in others.items()}
     script["session/prompt"] = on_prompt
-    return [sys.executable, str(AGENTS / "scripted_agent.py"), json.dumps(script)]
+    return [sys.executable, "-S", str(AGENTS / "scripted_agent.py"), json.dumps(script)]
 
 
 def received(folder, method=None):
@@ -75,11 +75,20 @@ async def next_question(host, *, after=None):
     raise AssertionError("the inbox ended")
 
 
-async def until_history(host, task_id, words):
-    while words not in repr(history := await host.history(task_id)):
-        assert history[-1].status in ("queued", "running"), history
-        with trio.move_on_after(0.2):  # an event may have come between the two calls
+async def until(host, task_id, holds):
+    """Wait until ``await holds()`` is true, which it must be before the task ends."""
+    while not await holds():
+        record = await host.get(task_id)
+        assert record.status in ("queued", "running"), record
+        with trio.move_on_after(0.05):  # a charge is no event, and one may come between the calls
             await anext(host.events())
+
+
+async def until_history(host, task_id, words):
+    async def has_words():
+        return words in repr(await host.history(task_id))
+
+    await until(host, task_id, has_words)
 
 
 async def details(host, task_id, kind):

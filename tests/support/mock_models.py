@@ -168,4 +168,5 @@ def configure(agent, programs, home, url):
     privacy = {"usageStatisticsEnabled": False}
     (settings / "settings.json").write_text(json.dumps({"general": quiet, "privacy": privacy}))
     env |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "mock"}
+    env |= {"GEMINI_CLI_TRUST_WORKSPACE": "true"}  # or it starts no MCP server
     return [f"{programs}/gemini", "--acp", "--model", "gemini-2.5-pro"], env
