@@ -58,7 +58,7 @@ class Run:
     rates: Mapping[str, Rate]
     #: Made at the first ``emit``.
     emitter: Emitter | None
-    #: The commands and agents that it has begun outside any step.
+    #: The commands that it has begun outside any step.
     bare_work: int = 0
     #: The members of the sets that its arguments, steps and signals have given it.
     unordered: set[object] = attrs.field(factory=set)
@@ -94,7 +94,7 @@ class Run:
 
 @attrs.define(eq=False)
 class Try:
-    """One try of a step; or a command or an agent's turn that is in no step."""
+    """One try of a step; or a command that is in no step."""
 
     run: Run
     key: Key
