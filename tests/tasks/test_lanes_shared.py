@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -245,6 +246,29 @@ async def test_hosts_that_wait_for_a_slot_write_nothing_meanwhile(sim, gpu):
 def test_a_bad_lane_is_refused(slots, shared, error):
     with pytest.raises(creche.InvalidInput, match=error):
         creche.Lane(slots, shared=shared)
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_random_work_on_three_hosts_keeps_to_the_limit_and_all_ends(sim, gpu, seed):
+    chance = random.Random(seed)
+    lane = creche.Lane(chance.choice([1, 2, 3]), shared=True)
+    settings = creche.Settings(session_slots=chance.choice([None, 1, 2]), unload_after=2)
+    sim.slow_disk(0.05)
+    kinds = [(old, lane), (new, 5), (old, lane)]
+    async with hosts(sim, gpu, *kinds, settings=settings) as (a, b, doomed):
+        ids = []
+        for number in range(40):
+            host, kind = chance.choice([(a, old), (b, new)])
+            call = kind("x", chance.uniform(0, 3), nap=chance.choice([0, 0, 1, 9]))
+            session = host.session(chance.choice("stuv"))
+            ids.append((await session.spawn(call, priority=chance.choice([0, 0, 1]))).id)
+            if chance.random() < 0.15:
+                await host.cancel(chance.choice(ids))
+            if number == 30:
+                sim.crash(doomed)
+        ends = {(await (await a.handle(task_id)).wait()).status for task_id in ids}
+    assert gpu.peak == lane.slots
+    assert ends <= {"succeeded", "cancelled"}
 
 
 async def contend(sim):
