@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import random
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 
 import trio
 
 from creche.actors import threads
 from creche.actors.asyncio_bridge.application import application_bridge
+from creche.model.values import allowance
 from creche.storage.db.ledger import Ledger
 from creche.storage.db.writer import Committed
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     import asyncio
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 _POLL = 0.05
 
@@ -48,6 +52,26 @@ class Environment:
     async def commit(self, transaction: Callable[[], Committed]) -> Committed:
         """Like `run`, for a write transaction."""
         return await self.run(transaction)
+
+    async def convert(self, work: Callable[[*Args], T], *args: *Args) -> T:
+        """Write or read values: at once, or on a thread if they turn out to be large.
+
+        ``work`` may be begun twice. This is no checkpoint, and a cancel does not cut it short.
+        """
+        try:
+            return allowance.within(work, *args)
+        except allowance.Exceeded:
+            pass
+        context = contextvars.copy_context()
+        with trio.CancelScope(shield=True):
+            async with self._converting:
+                result = await self.run(lambda: context.run(work, *args))
+        return result
+
+    @functools.cached_property
+    def _converting(self) -> trio.Lock:
+        """One at a time: more threads would finish no sooner, and each would delay the loop."""
+        return trio.Lock()
 
     def host_named(self, host_id: str) -> None:
         """Told the host's id before the host opens. Only a simulation has a use for it."""

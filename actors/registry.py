@@ -102,7 +102,7 @@ class Registry:
         self.commits = 0
         self._writer = writer
         self._readers = readers
-        self._environment = environment
+        self.environment = environment
         self._settings = settings
         self._subscriptions = Subscriptions()
         # Each caller has at most one operation here, so the mailbox needs no limit of its own.
@@ -286,7 +286,7 @@ class Registry:
         """Close the connections. `run` has ended, or never began."""
         self.shut()
         await self._readers.drain()
-        await self._environment.run(self._disconnect)
+        await self.environment.run(self._disconnect)
 
     async def _serve(self, listener: CommitListener) -> None:
         failing = False
@@ -328,7 +328,7 @@ class Registry:
         self._ahead = []
         operations = [*ahead, *self._taken.values(), listener.before_commit() or _nothing]
         transaction = functools.partial(self._writer.commit, operations)
-        results, changes = await self._environment.commit(transaction)
+        results, changes = await self.environment.commit(transaction)
         for item in changes:
             await self._publish(item, listener)
         if self.closed:
@@ -374,7 +374,7 @@ class Registry:
     async def _checkpoint(self) -> None:
         self._checkpoint_due = False
         try:
-            await self._environment.run(self._writer.checkpoint)
+            await self.environment.run(self._writer.checkpoint)
         except StorageError as error:
             logger.warning("a checkpoint failed, and will be tried again: %s", error)
 
@@ -382,7 +382,7 @@ class Registry:
         callers, self._rewrites = self._rewrites, []
         result: outcome.Outcome[None] = outcome.Value(None)
         try:
-            await self._environment.run(self._writer.rewrite)
+            await self.environment.run(self._writer.rewrite)
         except StorageError as error:
             result = outcome.Error(error)
         for tell in callers:

@@ -9,6 +9,7 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Generic, TypeVar, final
 
+import outcome
 import trio
 
 from creche.actors.asyncio_bridge.either_loop import either_loop
@@ -63,18 +64,11 @@ class _AsCompleted(Generic[T]):
 
     @either_loop
     async def results(self, given: list[TaskHandle[T]]) -> list[T]:
-        with contextlib.closing(self):
-            await self._first_failure()
-        return [self._all[handle.id]._fetched_result() for handle in given]
+        """Wait for all. Raises `TaskFailed` as soon as one has no result."""
+        read: list[outcome.Outcome[list[T]]] = []
 
-    @either_loop
-    async def _take(self) -> TaskHandle[T]:
-        ended = await task_waits.join(f"{self._digest} {len(self._left)}", self._next)
-        assert ended is not None
-        return self._all[ended.task_id]
-
-    async def _first_failure(self) -> None:
-        """Wait for all and fetch their results. Raises `TaskFailed` as soon as one has none."""
+        def decode() -> list[T]:
+            return [self._all[handle.id]._fetched_result() for handle in given]
 
         async def wait() -> TaskRecord | None:
             await task_waits.briefly(trio.lowlevel.checkpoint)
@@ -83,9 +77,21 @@ class _AsCompleted(Generic[T]):
                     return ended
             for handle in self._all.values():
                 await handle._fetch()
+            if given:
+                read.append(
+                    await outcome.acapture(self._handles.registry.environment.convert, decode)
+                )
             return None
 
-        await task_waits.join(self._digest, wait, raises=True)
+        with contextlib.closing(self):
+            await task_waits.join(self._digest, wait, raises=True)
+        return read[0].unwrap() if given else []
+
+    @either_loop
+    async def _take(self) -> TaskHandle[T]:
+        ended = await task_waits.join(f"{self._digest} {len(self._left)}", self._next)
+        assert ended is not None
+        return self._all[ended.task_id]
 
     async def _next(self) -> TaskRecord:
         if not self._listening:

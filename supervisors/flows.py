@@ -93,7 +93,7 @@ class FlowHandle(Generic[Deps_co]):
 
     async def spawn(self, call: Call[Deps_co, T], **options: Unpack[SpawnOptions]) -> TaskHandle[T]:
         """Like `Session.spawn`, with the flow's owner and origin."""
-        request = self._spawner.prepare(
+        request = await self._spawner.prepare(
             call,
             options,
             self._owner,

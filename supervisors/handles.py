@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, final
 
 import attrs
+import outcome
 import trio
 
 from creche.actors.asyncio_bridge.either_loop import either_loop
@@ -104,21 +105,26 @@ class TaskHandle(Generic[Result_co]):
             raise InvalidInput("write `await handle.result()` or `await handle.wait()`")
 
     async def _result(self, *, typed: bool) -> Any:
-        await task_waits.join(self.id, self._wait_and_fetch, raises=True)
-        return self._fetched_result(typed=typed)
+        results = []
 
-    async def _wait_and_fetch(self) -> TaskRecord:
-        """Read the result inside the journalled wait, so that a replay wakes branches in order."""
-        record = await self._wait()
-        await self._fetch()
-        return record
+        async def wait() -> TaskRecord:
+            """Read the result in the journalled wait, so that a replay wakes branches in order."""
+            record = await self._wait()
+            if record.has_result:
+                await self._fetch()
+                convert = self._handles.registry.environment.convert
+                results.append(await outcome.acapture(convert, self._fetched_result, typed))
+            return record
+
+        await task_waits.join(self.id, wait, raises=True)
+        return results[0].unwrap()
 
     async def _fetch(self) -> None:
         watch = self._watch
         if watch.record.has_result and watch.record.definition and watch.result is None:
             watch.result = await task_waits.briefly(self._handles.stored_result, self.id)
 
-    def _fetched_result(self, *, typed: bool = True) -> Any:
+    def _fetched_result(self, typed: bool = True) -> Any:
         record, stored = self._watch.record, self._watch.result
         if record.definition is None:
             return record.terminal_summary

@@ -130,7 +130,7 @@ class _HostCalls:
         if definition not in known:
             raise unknown_name(definition, known)
         args, kwargs = known[definition].signature.decode(arguments)
-        request = self._spawner.prepare(
+        request = await self._spawner.prepare(
             Call(known[definition], tuple(args), kwargs),
             codec_for(Any).decode(options, "the options of a spawn"),
             parent.owner,

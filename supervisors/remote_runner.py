@@ -191,7 +191,7 @@ class Runner:
     async def _run_stand_in(self, token: str, run: _AttemptState) -> bool:
         """Run the stand-in to its end, and say whether some of its work may still be running."""
         attempt = run.attempt
-        request = self._spawner.prepare(
+        request = await self._spawner.prepare(
             self._stand_ins[attempt.definition](token),
             {"label": attempt.task_id, "timeout": attempt.timeout},
             Owner(Scope.SYSTEM, "remote"),

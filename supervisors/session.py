@@ -74,7 +74,7 @@ class Session(View[Deps_co]):
             HostClosed: The host is stopping.
         """
         spawner, what = self._parts.spawner, spawn.call_of(call, arguments)
-        request = spawner.prepare(what, options, self._owner, await self._route())
+        request = await spawner.prepare(what, options, self._owner, await self._route())
         return await spawner.submit(request)
 
     async def schedule(
@@ -105,7 +105,7 @@ class Session(View[Deps_co]):
         """
         job_id, expr = validation.name(job_id, "job_id"), validation.name(expr, "expr")
         options: SpawnOptions = {"label": label, "timeout": timeout, "lane": lane}
-        request = self._parts.spawner.prepare(call, options, self._owner, await self._route())
+        request = await self._parts.spawner.prepare(call, options, self._owner, await self._route())
         if not isinstance(overlap, bool):
             raise InvalidInput(f"overlap must be True or False; got {overlap!r}")
         zone, first = await self._parts.environment.run(lambda: plan(expr, tz, self._clock.now()))

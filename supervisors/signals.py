@@ -13,8 +13,8 @@ from creche.actors.timers.wall_clock import Clock
 from creche.model import validation
 from creche.model.errors import Conflict
 from creche.model.task import Owner, TaskRow
-from creche.model.values.codec import codec_for, dump, plain_json
-from creche.model.values.digest import of_text
+from creche.model.values.codec import codec_for, dump, plain_text
+from creche.model.values.digest import of_json
 from creche.model.values.schema_check import require_fit
 from creche.model.waits import Question
 from creche.storage import signals
@@ -46,6 +46,10 @@ def _stored(value: object, subject: str, via: str) -> str:
     return codec_for(Any).encode(value, subject)
 
 
+def _fingerprint(name: str, text: str) -> str:
+    return of_json(f"[{json.dumps(name.casefold())},{plain_text(text)}]")
+
+
 class SignalSender:
     def __init__(
         self, registry: Registry, dispatcher: Dispatcher, clock: Clock, environment: Environment
@@ -62,7 +66,7 @@ class SignalSender:
             question = signals.by_id(db, now, question_id, owner)
             return _Address(queries.require(db, question.task_id), question.name, question)
 
-        text = _stored(value, "the answer", via)
+        text = await self._environment.convert(_stored, value, "the answer", via)
         await self._environment.observe(
             self._send(resolve, text, via, None), "send", text, question_id
         )
@@ -81,11 +85,11 @@ class SignalSender:
     ) -> None:
         token, name = validation.name(token, "token"), validation.name(name, "a signal's name")
         wait_id = None if answering is None else validation.name(answering, "answering")
-        text = _stored(value, f"the signal {name!r}", via)
+        text = await self._environment.convert(_stored, value, f"the signal {name!r}", via)
         once = None
         if key is not None:
-            fingerprint = json.dumps([name.casefold(), plain_json(text)], sort_keys=True)
-            once = validation.name(key, "key"), of_text(fingerprint)
+            fingerprint = await self._environment.convert(_fingerprint, name, text)
+            once = validation.name(key, "key"), fingerprint
 
         def resolve(db: Source, now: int) -> _Address | None:
             task = queries.signalled(db, now, token, name, owner)
@@ -133,6 +137,6 @@ class SignalSender:
                 # have validators that the JSON Schema lacks.
                 actor = self._dispatcher.actors.get(checked.task_id)
                 if (waiter := actor and actor.slot.waiters.get(checked.id)) and waiter.check:
-                    waiter.check(text)
+                    await self._environment.convert(waiter.check, text)
             if await self._registry.commit(send):
                 break

@@ -119,7 +119,7 @@ class Spawner:
         """Check ``origin``, and fill in what it lacks from the session's last route."""
         return await self._session_cleanup.route(owner, self._config.origin(origin))
 
-    def prepare(
+    async def prepare(
         self,
         call: Call[Any, Any] | CallByName,
         options: SpawnOptions,
@@ -128,9 +128,8 @@ class Spawner:
         **ties: Any,
     ) -> SpawnRequest:
         """Check a spawn and draft its record. ``ties`` are more fields, such as its parent."""
-        return request_for(
-            self._config, self.new_id(), self._clock.now(), call, options, owner, origin, ties
-        )
+        given = self._config, self.new_id(), self._clock.now(), call, options, owner, origin, ties
+        return await self._registry.environment.convert(request_for, *given)
 
     def prepare_for_another_host(
         self, call: Call[Any, Any], options: SpawnOptions, owner: Owner

@@ -17,6 +17,9 @@ _PROVIDER_ERROR = re.compile(
     r"(?:\w*Error: )?(?:(?:Error code: )?(\d{3}) (?:- )?)?(\{.*)", re.DOTALL
 )
 
+_PIECE = 65_536
+_WHOLE_WORDS = re.compile(rf".{{1,{_PIECE}}}\S*", re.DOTALL)
+
 _MASK = "***"
 _WORD = re.compile(r'[^\s"<>]+')
 # A password may hold a slash or an @ that nobody escaped, so it runs to the last @.
@@ -31,7 +34,11 @@ def storable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return " ".join(text.split())
+    if len(text) <= _PIECE:
+        return " ".join(text.split())
+    # A result may be megabytes, and one call of C would hold the GIL throughout.
+    pieces = (" ".join(piece[0].split()) for piece in _WHOLE_WORDS.finditer(text))
+    return " ".join(filter(None, pieces))
 
 
 def clip(text: str, limit: int) -> str:

@@ -78,7 +78,7 @@ class BodyRunner:
         """The outcome of a body that returns; or ``None``, if it is declined and never begins."""
         arguments, past = await journal.load()
         try:
-            args, kwargs = definition.signature.decode(arguments)
+            args, kwargs = await self.environment.convert(definition.signature.decode, arguments)
         except InvalidInput as error:
             actor.decline(str(error))
             return None
@@ -96,6 +96,7 @@ class BodyRunner:
                     answered=await journal.answered(past) if past else {},
                     actor=actor,
                     clock=self.clock,
+                    environment=self.environment,
                     branches=branches,
                     resume=task.resume,
                     repeats=task.resume or definition.retry is not None,
@@ -118,7 +119,8 @@ class BodyRunner:
                 current_run.set(run)
                 body_context.set(ctx)
                 try:
-                    body = branches.run(functools.partial(_invoke, definition, ctx, args, kwargs))
+                    invoke = functools.partial(_invoke, definition, ctx, args, kwargs)
+                    body = self._outcome(definition, branches, invoke)
                     outcome = await self.environment.observe(body, "body", "", actor, definition.fn)
                 except GeneratorExit:
                     raise
@@ -136,7 +138,20 @@ class BodyRunner:
                 past = (await journal.load()).entries
                 if (emitter := run.emitter) is not None:
                     await emitter.begin_again()
-                args, kwargs = definition.signature.decode(arguments)
+                args, kwargs = await self.environment.convert(
+                    definition.signature.decode, arguments
+                )
+
+    async def _outcome(
+        self,
+        definition: Definition[Any, ..., Any],
+        branches: Branches,
+        invoke: Callable[[], Awaitable[object]],
+    ) -> Outcome:
+        value, subject = await branches.run(invoke), f"the result of {definition.name}"
+        result = await self.environment.convert(definition.signature.result.encode, value, subject)
+        summary = value if isinstance(value, str) else None
+        return Outcome(Status.SUCCEEDED, summary=summary, result=result)
 
     async def _branches(self, actor: TaskActor, definition: Definition[Any, ..., Any]) -> Branches:
         if definition.loop is Loop.TRIO:
@@ -160,7 +175,7 @@ async def _invoke(
     ctx: Context[Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-) -> Outcome:
+) -> object:
     try:
         value = await definition.fn(ctx, *args, **kwargs)
     except Exception as error:
@@ -173,10 +188,7 @@ async def _invoke(
     if isinstance(value, types.CoroutineType):
         value.close()
         raise InvalidInput(f"{definition.name} returned a call of {value.__qualname__}; await it")
-    result = definition.signature.result.encode(value, f"the result of {definition.name}")
-    return Outcome(
-        Status.SUCCEEDED, summary=value if isinstance(value, str) else None, result=result
-    )
+    return value
 
 
 def _needs_asyncio(error: Exception) -> bool:

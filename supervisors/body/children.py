@@ -32,11 +32,11 @@ def ties_to(parent: TaskRow, *, detach: bool) -> dict[str, Any]:
     return ties
 
 
-def identify(what: Call[Any, Any], request: SpawnRequest) -> tuple[str, str]:
+async def identify(run: Run, what: Call[Any, Any], request: SpawnRequest) -> tuple[str, str]:
     """The name and the digest of a spawn's entry."""
     draft = request.draft
     # A child is known by its arguments and its key. Its label only tells apart those left alike.
-    arguments = digests.of_text(json.dumps(json.loads(request.arguments), sort_keys=True))
+    arguments = await run.environment.convert(digests.of_json, request.arguments)
     keys = (draft.key, draft.exclusive)
     digest = digests.of_inputs(
         [json.dumps([*keys, draft.label, draft.task])],
@@ -50,9 +50,9 @@ async def spawn(
 ) -> TaskHandle[Any]:
     handles, replay, slot, parent = spawner.handles, run.replay, run.actor.slot, run.actor.record
     ties = ties_to(parent, detach=detach)
-    request = spawner.prepare(what, options, parent.owner, parent.requester_origin, **ties)
+    request = await spawner.prepare(what, options, parent.owner, parent.requester_origin, **ties)
     draft = request.draft
-    call = await replay.begin(CHILD, *identify(what, request))
+    call = await replay.begin(CHILD, *await identify(run, what, request))
     if call.is_recorded:
         return await _repeat(run, handles, call)
     continued, watch = call.entry.value, run.registry.follow(draft)

@@ -46,7 +46,7 @@ async def spawn(
         host,
         journal,
     )
-    call = await replay.begin(CHILD, *children.identify(what, request))
+    call = await replay.begin(CHILD, *await children.identify(run, what, request))
     if call.is_recorded:
         if call.entry.status is not StepStatus.SUCCEEDED:
             await replay.repeat_or_raise(call, str)

@@ -16,9 +16,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NoReturn, TypeVar
 
 import attrs
+import outcome
 import trio
 
 from creche.actors.branches.tracking import Branches, Deadline, scopes_within
+from creche.actors.environment import Environment
 from creche.actors.task import TaskActor
 from creche.actors.timers.wall_clock import Clock
 from creche.model import outcomes, redo
@@ -76,6 +78,7 @@ class Replay:
         answered: Mapping[str, int],
         actor: TaskActor,
         clock: Clock,
+        environment: Environment,
         branches: Branches,
         resume: bool,
         repeats: bool,
@@ -89,6 +92,7 @@ class Replay:
         self.memos = {entry.key.name: entry.value for entry in past if entry.key.kind == MEMO}
         self._actor = actor
         self._clock = clock
+        self._convert = environment.convert
         self._resume = resume
         self.branches = branches
         self._given = 0
@@ -195,6 +199,9 @@ class Replay:
                 stored = entry.value
                 if stored is None and entry.key.kind == STEP and entry.status in _WITH_VALUES:
                     stored = await self.journal.value(entry)
+                if entry.status is not StepStatus.ABANDONED:
+                    # Before its turn, so that no later outcome overtakes it while it is read.
+                    value = await outcome.acapture(self._convert, read, stored or "")
                 await trio.lowlevel.checkpoint()
                 if call.branched:
                     await self._order.wait_turn(entry.position or 0)
@@ -204,7 +211,7 @@ class Replay:
             if entry.status is StepStatus.ABANDONED:
                 await self._be_abandoned(call)
             try:
-                return read(stored or "")
+                return value.unwrap()
             except InvalidInput as error:
                 await self._divergence.refuse(str(error))
         finally:
@@ -231,7 +238,10 @@ class Replay:
         await trio.lowlevel.checkpoint()
         try:
             return [
-                (entry.key.own_name, read(entry.value or await self.journal.value(entry)))
+                (
+                    entry.key.own_name,
+                    await self._convert(read, entry.value or await self.journal.value(entry)),
+                )
                 for entry in found
                 if entry.status is StepStatus.SUCCEEDED
             ]

@@ -114,7 +114,9 @@ class Step:
                     )
                     self._in_doubt = self.once
                     # The first run gets just what a replay would.
-                    stored, value = self.codec.round_trip(value, subject)
+                    stored, value = await run.environment.convert(
+                        self.codec.round_trip, value, subject
+                    )
             except BaseException as error:
                 admission.settle(this, error)
                 raise

@@ -158,7 +158,7 @@ class _SignalWait(Generic[T]):
             if not isinstance(heard, Signal):
                 return None, []
             try:
-                text, value = self._decode(heard.value)
+                text, value = await self.run.environment.convert(self._decode, heard.value)
                 return heard._replace(value=text), [value]
             except InvalidInput as error:
                 await _reject(self.run, heard, str(error))
@@ -241,7 +241,7 @@ async def take_signals(run: Run, name: str, codec: Codec[T]) -> list[T]:
     if run.task.remote:
         return await remote_waits.take_signals(run, name, codec)
     replay, subject, task_id = run.replay, f"the signal {name!r}", run.task.task_id
-    slot, registry = run.actor.slot, run.registry
+    slot, registry, convert = run.actor.slot, run.registry, run.environment.convert
 
     def read(stored: str) -> list[T]:
         return [codec.decode(text, subject) for text in json.loads(stored)]
@@ -256,7 +256,7 @@ async def take_signals(run: Run, name: str, codec: Codec[T]) -> list[T]:
             registry.read, lambda db: signals.queued(db, task_id, name)
         ):
             try:
-                fitting[signal] = codec.receive(signal.value, subject)[0]
+                fitting[signal], _ = await convert(codec.receive, signal.value, subject)
             except InvalidInput as error:
                 await _reject(run, signal, str(error))
     except trio.Cancelled as error:
@@ -277,7 +277,10 @@ async def take_signals(run: Run, name: str, codec: Codec[T]) -> list[T]:
             journal_entries.record(tx, task, stored)
             return stored
 
-        return await slot.attend(registry.commit, take)
+        stored = await slot.attend(registry.commit, take)
+        values.extend(await convert(read, stored.value or ""))  # before its turn comes
+        return stored
 
+    values: list[T] = []
     await replay.finish(call, StepStatus.SUCCEEDED, None, commit=commit)
-    return read(call.entry.value or "")
+    return values
