@@ -21,6 +21,8 @@ from creche.supervisors.handles import TaskHandle
 
 T = TypeVar("T")
 
+_PER_TURN = 256
+
 
 @final
 class _AsCompleted(Generic[T]):
@@ -75,6 +77,11 @@ class _AsCompleted(Generic[T]):
             while self._left:
                 if not (ended := await self._next()).has_result:
                     return ended
+                # No other branch can see these being taken, so they need no turn of the loop each.
+                for _ in range(min(_PER_TURN, len(self._sorted))):
+                    record = self._left.pop(self._sorted.popleft())._watch.record
+                    if not record.has_result:
+                        return record.public()
             for handle in self._all.values():
                 await handle._fetch()
             if given:

@@ -176,6 +176,20 @@ class Handles:
     async def in_order_of_ending(self, task_ids: Sequence[str]) -> list[str]:
         return await self.registry.read(lambda db: queries.in_order_of_ending(db, task_ids))
 
+    async def watch_many(self, task_ids: Sequence[str]) -> dict[str, Watch]:
+        """A watch on each of the tasks that exists, with its result if that is small."""
+
+        def read(db: Source) -> tuple[list[TaskRow], dict[str, str]]:
+            return queries.by_ids(db, task_ids), payloads.small_results(db, task_ids)
+
+        records, results = await self.registry.read(read)
+        watches = {record.task_id: self.registry.follow(record) for record in records}
+        for record in records:
+            if record.has_result and watches[record.task_id].result is None:
+                watches[record.task_id].result = results.get(record.task_id)
+        await self.registry.refresh(*(w for w in watches.values() if w.record.active))
+        return watches
+
     async def of(
         self,
         record: TaskRow,

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
+
 from creche.model.task import TaskRow
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import RunStart, Transaction
@@ -36,6 +39,16 @@ def get(db: Source, task_id: str, kind: str) -> str | None:
     query = "SELECT value FROM journal WHERE task_id = ? AND kind = ?"
     found = list(db.execute(query, (task_id, kind)))
     return found[0][0] if found else _UNWRITTEN.get(kind)
+
+
+def small_results(db: Source, task_ids: Sequence[str]) -> dict[str, str]:
+    """The results that these tasks have if they succeeded, but for any that is large."""
+    query = """
+        SELECT ids.value, coalesce(journal.value, ?3) FROM json_each(?1) AS ids
+        LEFT JOIN journal ON task_id = ids.value AND kind = 'result'
+        WHERE coalesce(octet_length(journal.value), 0) <= ?2
+    """
+    return dict(db.execute(query, (json.dumps(task_ids), _SMALL, _UNWRITTEN[RESULT])))
 
 
 def arguments_of(db: Source, task_id: str) -> str:

@@ -82,6 +82,11 @@ def by_id(db: Source, task_id: str) -> TaskRow | None:
     return next(rows.select(db, "WHERE task_id = ?", (task_id,)), None)
 
 
+def by_ids(db: Source, task_ids: Sequence[str]) -> list[TaskRow]:
+    chosen = "WHERE task_id IN (SELECT value FROM json_each(?))"
+    return list(rows.select(db, chosen, (json.dumps(task_ids),)))
+
+
 def latest(db: Source, records: Sequence[TaskRow]) -> list[TaskRow | None]:
     """The tasks as they stand. Only the rows of those that have changed are read whole."""
     query = "SELECT task_id, revision FROM json_each(?) CROSS JOIN tasks ON task_id = value"

@@ -14,7 +14,7 @@ from creche.model.task import TaskRow
 from creche.model.values import digest as digests
 from creche.storage import journal_entries
 from creche.storage.db.transaction import Transaction
-from creche.storage.tasks import queries, retry
+from creche.storage.tasks import retry
 from creche.storage.tasks.spawn import spawn as find_or_enqueue
 from creche.storage.tasks.spawn import spawn_child
 from creche.supervisors.body import replay as replays
@@ -22,6 +22,9 @@ from creche.supervisors.body.run import Run
 from creche.supervisors.definitions import Call
 from creche.supervisors.handles import Handles, TaskHandle
 from creche.supervisors.spawn import Spawner, SpawnOptions, SpawnRequest
+
+#: So many children are read ahead of a replay.
+_PAGE = 256
 
 
 def ties_to(parent: TaskRow, *, detach: bool) -> dict[str, Any]:
@@ -56,7 +59,7 @@ async def spawn(
     if call.is_recorded:
         return await _repeat(run, handles, call)
     continued, watch = call.entry.value, run.registry.follow(draft)
-    handle = TaskHandle[Any](handles, watch)
+    handle: TaskHandle[Any] = TaskHandle(handles, watch)
 
     def make(tx: Transaction) -> TaskRow:
         found = continued and retry.go_on_as_child(tx, continued, draft, request.arguments)
@@ -87,12 +90,15 @@ async def spawn(
 
 async def _repeat(run: Run, handles: Handles, call: replays.BodyCall) -> TaskHandle[Any]:
     """The handle is made before the call's turn, so that no later outcome overtakes it."""
-    slot, child_id, handle = run.actor.slot, call.entry.value or "", None
+    child_id = call.entry.value or ""
+    handle: TaskHandle[Any] | None = None
     if call.entry.status is StepStatus.SUCCEEDED:
-        with trio.CancelScope(shield=True):
-            found = await slot.attend(run.registry.read, lambda db: queries.by_id(db, child_id))
-            if found is not None:
-                handle = await slot.attend(handles.of, found)
+        if child_id not in run.children:
+            page = [child_id, *run.replay.children_ahead(_PAGE)]
+            with trio.CancelScope(shield=True):
+                run.children.update(await run.actor.slot.attend(handles.watch_many, page))
+        if (watch := run.children.pop(child_id, None)) is not None:
+            handle = TaskHandle(handles, watch)
     await run.replay.repeat_or_raise(call, str)
     if handle is None:
         raise NotFound(f"the child {child_id} has been pruned")

@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NoReturn, TypeVar
 
 import attrs
@@ -27,6 +28,7 @@ from creche.model import outcomes, redo
 from creche.model.enums import StepStatus
 from creche.model.errors import Conflict, InvalidInput
 from creche.model.journal import (
+    CHILD,
     JOIN,
     MEMO,
     SLEEP,
@@ -98,6 +100,7 @@ class Replay:
         self._given = 0
         self._with_errors: collections.deque[BodyCall] = collections.deque()
         self._tries = 0
+        self._children: Iterator[str] | None = None
         self._divergence = Divergence(actor, plan)
         self._finder = EntryFinder(
             journal,
@@ -125,6 +128,15 @@ class Replay:
     def did_nothing_new(self) -> bool:
         """Since the journal was prepared for this attempt."""
         return self._order.last == self.plan.base
+
+    def children_ahead(self, count: int) -> list[str]:
+        """The ids of the next children that earlier runs spawned. Each is given once."""
+        if self._children is None:
+            spawned = (CHILD, StepStatus.SUCCEEDED)
+            self._children = (
+                e.value for e in self._finder.past if e.value and (e.key.kind, e.status) == spawned
+            )
+        return list(itertools.islice(self._children, count))
 
     def unmet(self, kind: str) -> list[Entry]:
         """The waits that an earlier run left open, and that this one has not come to."""

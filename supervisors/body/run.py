@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from creche.actors.environment import Environment
-from creche.actors.registry import Registry
+from creche.actors.registry import Registry, Watch
 from creche.actors.task import TaskActor
 from creche.actors.timers.wall_clock import Clock
 from creche.model.admission import Rate
@@ -62,6 +62,8 @@ class Run:
     bare_work: int = 0
     #: The members of the sets that its arguments, steps and signals have given it.
     unordered: set[object] = attrs.field(factory=set)
+    #: The children that have been read ahead of the replay, by id.
+    children: dict[str, Watch] = attrs.field(factory=dict)
     #: One for each thread that its step has left running, set when it returns.
     threads: list[trio.Event] = attrs.field(factory=list)
 
