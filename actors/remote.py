@@ -21,11 +21,11 @@ from creche.actors.registry import Registry
 from creche.actors.task import Policy
 from creche.model import outcomes, reported, text, validation
 from creche.model.enums import Status
-from creche.model.errors import CrecheError, InvalidInput, StorageError
+from creche.model.errors import Conflict, CrecheError, InvalidInput, StorageError
 from creche.model.journal import Entry, from_link, in_order, to_link
 from creche.model.plugins import Assignment, Remote
 from creche.model.settings import Settings, backoff
-from creche.model.task import Outcome, TaskRow
+from creche.model.task import Outcome, Owner, TaskRow
 from creche.storage import journal_entries, remote
 from creche.storage.db.transaction import Transaction
 from creche.storage.tasks import payloads, queries
@@ -122,6 +122,23 @@ class RemoteFollower:
 
         if fetched is not None:
             await self._registry.commit(keep)
+
+    async def forget(self, owner: Owner) -> None:
+        """Have the lanes delete what they keep of an owner's tasks, or raise `Conflict`."""
+        for record in await self._registry.read(lambda db: remote.owned_by(db, owner)):
+            where = f"task {record.short_id} is also kept in the lane {record.lane!r}"
+            if (lane := self._remotes.get(record.lane or "")) is None:
+                raise Conflict(f"{where}, so purge it from a host that has that lane")
+            # A `Remote` need not be a subclass, and so may lack the method.
+            forget = getattr(lane, "forget", None) or functools.partial(Remote.forget, lane)
+            try:
+                with trio.fail_after(self._settings.send_timeout):
+                    await forget(record.public())
+            except Conflict as error:
+                raise Conflict(f"{where}, and {error}") from error
+            except Exception as error:
+                why = f"which is out of reach ({type(error).__name__}); purge again later"
+                raise Conflict(f"{where}, {why}") from error
 
     def halt(self) -> None:
         """Stop following. The work goes on, and the next host takes it up."""
@@ -232,9 +249,12 @@ class RemoteFollower:
             retry=self._policies[seen.definition].retry,
             max_crashes=self._settings.max_crashes,
             report=functools.partial(self._report, task_id),
+            budgeted=record.budgeted,
             serve=functools.partial(self._serve, task_id),
         )
         if record.run_at is None:
+            if record.budgeted and not getattr(self._remotes[seen.lane], "holds_budgets", False):
+                raise InvalidInput(f"no budget can hold a task in the lane {seen.lane!r}")
             await self._remotes[seen.lane].start(
                 attrs.evolve(assignment, steps=await self._inherited(record))
             )

@@ -21,10 +21,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from creche.model import end_of_run
 from creche.model.enums import Status, Waiting
-from creche.model.task import Outcome, Owner, TaskRow
+from creche.model.task import Owner, TaskRow
 from creche.model.transitions import Claim, Load, Park, Route, Unpark
 from creche.storage import lane_queue, notices, waits
-from creche.storage.accounts import Accounts
 from creche.storage.db import rows
 from creche.storage.db.transaction import RunStart, Transaction
 from creche.storage.lane_queue import Intake, Queue, Queued
@@ -262,17 +261,9 @@ class Lanes:
         for lane in sorted(self.remote):
             found = self._queue(tx, lane, Intake.ALL).queued_by(CLIENT, _SLICE)
             for record in lane_queue.rows_of(tx, found):
-                self._route(tx, record, lane)
+                tx.apply(record, Route(lane))
             more |= len(found) == _SLICE
         return more
-
-    def _route(self, tx: Transaction, record: TaskRow, lane: str) -> None:
-        # Whoever gave it a budget may not have known that its lane is remote.
-        if record.budgeted and any(account.budget for account in tx.shared(Accounts).path(record)):
-            why = f"It is in the remote lane {lane!r}, where no budget can hold it."
-            after_run.end(tx, record, Outcome(Status.FAILED, error=why, reason=why))
-        else:
-            tx.apply(record, Route(lane))
 
     def _share_turns(self, lane: str, queue: Queue, due: list[Queued]) -> list[Queued]:
         """When many parked tasks wake at once, let other tasks start between them."""

@@ -7,9 +7,9 @@ import attrs
 from creche.model import text
 from creche.model.enums import Status
 from creche.model.journal import Entry
-from creche.model.task import Outcome, TaskRow
+from creche.model.task import Outcome, Owner, TaskRow
 from creche.model.transitions import HandOver, Note, Progress, RemoteRetry
-from creche.storage import journal_entries, notices, remote_requests, reported
+from creche.storage import journal_entries, notices, remote_budgets, remote_requests, reported
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
@@ -33,6 +33,10 @@ def unfetched(db: Source) -> list[str]:
     return [task_id for (task_id,) in db.execute(query)]
 
 
+def owned_by(db: Source, owner: Owner) -> list[TaskRow]:
+    return list(rows.select(db, "WHERE scope_kind = ? AND owner_key = ? AND +remote", owner))
+
+
 def keep_journal(tx: Transaction, task_id: str, fetched: Sequence[Entry] | None) -> None:
     """Store what a task's `Remote` recorded, or with ``None``, that this is not known."""
     if (record := tx.task(task_id)) is None:
@@ -43,6 +47,7 @@ def keep_journal(tx: Transaction, task_id: str, fetched: Sequence[Entry] | None)
     for entry in fetched:
         journal_entries.put(tx, task_id, entry)
     remote_requests.give_back_unread(tx, record, fetched)
+    remote_budgets.count_journalled(tx, record, fetched)
     payloads.put(tx, task_id, payloads.FETCHED, "true")
 
 

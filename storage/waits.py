@@ -168,7 +168,7 @@ def end_admissions(tx: Transaction, tasks: Iterable[TaskRow]) -> None:
 def _end(tx: Transaction, which: str, ids: Collection[str]) -> None:
     update = f"UPDATE waits SET state = 'over' WHERE {which} RETURNING task_id, kind"
     for task_id, kind in dict(tx.write(update, (json.dumps(list(ids)),))).items():
-        if (task := tx.task(task_id)) is not None and task.holder is not None:
+        if (task := tx.task(task_id)) is not None and (task.holder is not None or task.remote):
             tx.apply(task, Signalled("wait_over", kind))
         elif task is not None:
             wake(tx, task)

@@ -93,8 +93,7 @@ class TaskHandle(Generic[Result_co]):
 
         It ends when the task has, and all of it has been given.
         """
-        handles = self._handles
-        return ChunkStream(handles.registry, handles.bridges, self._watch, cursor_of(after))
+        return self._handles.stream(self._watch, cursor_of(after))
 
     def __repr__(self) -> str:
         return f"<TaskHandle {self.id} {self._watch.record.status}>"
@@ -163,6 +162,9 @@ class Handles:
 
     async def cancel(self, record: TaskRow, reason: str | None) -> TaskRecord | None:
         return (await self.canceller.cancel(record, reason)).task
+
+    def stream(self, watch: Watch, after: int) -> AsyncIterator[Chunk]:
+        return ChunkStream(self.registry, self.bridges, watch, after)
 
     async def stored_result(self, task_id: str) -> str:
         def read(db: Source) -> str:

@@ -79,7 +79,7 @@ def _sessions(given: Sessions | None) -> Sessions | None:
 
 def _lane(given: Any, subject: str) -> Lane | Remote:
     if hasattr(given, "follow"):
-        remote: Remote = _offering(given, subject, Remote, "fetch_steps")
+        remote: Remote = _offering(given, subject, Remote, "fetch_steps", "forget")
         return _offering(remote, subject, Backing)
     return given if isinstance(given, Lane) else Lane(validation.integer(given, subject, least=1))
 

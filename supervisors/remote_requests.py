@@ -1,4 +1,4 @@
-"""Serve what remote tasks ask of their host: to wait for a signal, or to spawn or await a child.
+"""Serve what remote tasks ask of their host: signals, children, and room in a budget.
 
 A request is JSON that names a method of `_HostCalls`, with its keywords. Every host that follows a
 task serves all of its requests, again after a restart, so each is safe to repeat at any time.
@@ -16,6 +16,7 @@ import trio
 
 from creche.actors.timers.wall_clock import Clock
 from creche.model import text
+from creche.model.amounts import Amounts
 from creche.model.enums import Status, Waiting
 from creche.model.errors import Conflict, InvalidInput, NotFound
 from creche.model.published import unknown_name
@@ -24,7 +25,7 @@ from creche.model.transitions import Note
 from creche.model.values.codec import codec_for
 from creche.model.values.exceptions import record_error
 from creche.model.waits import Wait
-from creche.storage import remote, remote_requests
+from creche.storage import admission, remote, remote_budgets, remote_requests
 from creche.storage.db.transaction import Transaction
 from creche.storage.tasks import queries, retry
 from creche.storage.tasks.spawn import spawn_child
@@ -84,20 +85,14 @@ class _HostCalls:
         wait = Wait(id=id, on=Waiting.SIGNAL, name=name, deadline=until, prompt=prompt)
         note = f"(The last answer did not fit: {rejected[1]})" if rejected else ""
 
-        def listen(tx: Transaction, task: TaskRow) -> tuple[TaskRow, list[str] | None]:
+        def listen(tx: Transaction, task: TaskRow) -> list[str] | None:
             if rejected:
                 remote_requests.reject(tx, task, *rejected)
-            heard = remote_requests.listen(
+            return remote_requests.listen(
                 tx, task, wait, takes, alone=alone, note=note, room=self._room
             )
-            return tx.latest(task), heard
 
-        while True:
-            task, heard = await self._commit(listen)
-            if heard is not None:
-                return heard
-            with self._clock.move_on_at(until):
-                await self._until(task, lambda now, seen=task.signals: now.signals > seen)  # type: ignore[misc]
+        return await self._until_settled(listen, until)
 
     async def take(self, *, id: str, name: str) -> list[str]:
         return await self._commit(
@@ -114,6 +109,20 @@ class _HostCalls:
                 tx.apply(task, Note(kind, detail=text.detail(detail)))
 
         await self._commit(note)
+
+    async def charge(self, **charge: Any) -> None:
+        await self._commit(lambda tx, task: remote_budgets.count(tx, task, charge))
+
+    async def admit(
+        self, *, id: str, run: int, reserve: Amounts, within: list[str], cleanup: bool
+    ) -> None:
+        request = admission.Request(id, None, reserve, tuple(within), cleanup)
+        await self._until_settled(
+            lambda tx, task: remote_budgets.admit(tx, task, request, run) or None
+        )
+
+    async def release(self, *, id: str) -> None:
+        await self._commit(lambda tx, task: remote_budgets.release(tx, task, id))
 
     async def spawn(
         self,
@@ -193,6 +202,24 @@ class _HostCalls:
             return operation(tx, tx.latest(task))
 
         return await self._spawner.handles.registry.commit_retrying(commit)
+
+    async def _until_settled(
+        self, operation: Callable[[Transaction, TaskRow], T | None], deadline: int | None = None
+    ) -> T:
+        """Repeat ``operation`` whenever a wait of the task is over, until it gives something."""
+
+        def attempt(tx: Transaction, task: TaskRow) -> tuple[T | None, TaskRow]:
+            return operation(tx, task), tx.latest(task)
+
+        def has_news(now: TaskRow) -> bool:
+            return now.signals > task.signals
+
+        while True:
+            settled, task = await self._commit(attempt)
+            if settled is not None:
+                return settled
+            with self._clock.move_on_at(deadline):
+                await self._until(task, has_news)
 
     async def _read(self, query: Callable[[Any], T]) -> T:
         registry = self._spawner.handles.registry

@@ -60,6 +60,8 @@ class Attempt:
     #: Seconds of the timeout that interrupted runs have used, and when the last was cut off.
     time_used: float = 0
     interrupted_at: int | None = None
+    #: `Assignment.budgeted`. Each step then asks the host for room.
+    budgeted: bool = False
     #: The task's `TaskRecord.trace`, which a worker's `Tracer` goes on from.
     trace: str | None = None
     #: `Assignment.steps`, and all that earlier runs gave to `Link.record`.
@@ -99,6 +101,10 @@ class _StandInTracer(Tracer):
 
     def step(self, task: TaskRecord, name: str, /) -> AbstractContextManager[object]:
         return self._tracer.step(self._real(task), name)
+
+    def charged(self, task: TaskRecord, spent: Mapping[str, float], /) -> None:
+        if hasattr(self._tracer, "charged"):
+            self._tracer.charged(self._real(task), spent)
 
     def _real(self, stand_in: TaskRecord) -> TaskRecord:
         if (attempt := self._attempts.get(stand_in.task_id)) is None:
@@ -221,8 +227,15 @@ class Runner:
         attempt, definition, actor = run.attempt, run.definition, local._run.actor
         run.actor = actor
         assert run.nursery is not None
-        watch = local._run.registry.follow(actor.record)
-        host = HostLink(run.link, actor, watch, run.nursery, self._spawner.new_id)
+        host = HostLink(
+            run.link,
+            actor,
+            task_id=attempt.task_id,
+            budgeted=attempt.budgeted,
+            watch=local._run.registry.follow(actor.record),
+            nursery=run.nursery,
+            new_id=self._spawner.new_id,
+        )
         identity = Identity(
             task_id=attempt.task_id,
             attempt=attempt.number,

@@ -187,7 +187,8 @@ class Session(View[Deps_co]):
         ledger, during which no host can commit. If it fails or is cut off, call it again.
 
         Raises:
-            Conflict: A `Backing` would not stop one of its tasks.
+            Conflict: A `Backing` would not stop one of its tasks, or a remote lane has not deleted
+                its copy of one.
         """
         commit, owner, left = self._registry.commit, self._owner, None
         while left is not False:
@@ -195,6 +196,7 @@ class Session(View[Deps_co]):
                 active = await commit(lambda tx: purge.stop(tx, owner))
                 if refusals := await self._parts.canceller.wait_stopped(active):
                     raise Conflict(f"a task would not stop, so the purge stopped: {refusals[0]}")
+                await self._parts.remote_follower.forget(owner)
             left = await commit(lambda tx: purge.delete_some(tx, owner))
         await self._parts.sweeper.erase()
 

@@ -57,7 +57,7 @@ class Controls:
         Steps that now have room go on. A unit that is left out has no cap, so ``None`` lifts all.
 
         Raises:
-            Conflict: The task is reported, or some of the work is in a remote lane.
+            Conflict: It is reported, or some of it has gone to a remote lane with no budget.
         """
         caps = amounts.checked({} if budget is None else budget, "the budget")
         await self._change(token, lambda tx, task: controls.set_budget(tx, task, caps))

@@ -18,6 +18,8 @@ STEP, SLEEP, SIGNAL, TAKE, CHILD, JOIN = "step", "sleep", "signal", "take", "chi
 CHARGE = "charge"
 #: An entry that is no call's, and has no outcome: what a runtime keeps for the task's later runs.
 MEMO = "memo"
+#: A remote task's entry for one charge, which its host is yet to count or has counted.
+SPENT = "spent"
 
 #: Entries of format 1 count up from here, so they sort first and are told by their sign.
 FORMAT_1 = -(2**62)

@@ -8,7 +8,7 @@ from typing import Protocol, final
 
 import attrs
 
-from creche.model.errors import CrecheError
+from creche.model.errors import Conflict, CrecheError
 from creche.model.notices import Notice
 from creche.model.settings import Retry
 from creche.model.task import Origin, Outcome, TaskRecord
@@ -97,6 +97,8 @@ class Assignment:
     max_crashes: int
     report: Reporter
     serve: RequestHandler = _unserved
+    #: A budget is over it. Pass this on to every `Attempt`.
+    budgeted: bool = False
     #: For `Remote.start`: the records that a retry goes on from. `Attempt.steps` begins with them.
     steps: Mapping[str, str] = attrs.field(factory=dict)
 
@@ -106,6 +108,8 @@ class Remote(Backing, Protocol):
 
     A `start` or `follow` that raises is tried again after a pause, and the task is left alone.
     A `cancel` may overtake a `start`, of this host or a dead one, which must then start nothing.
+
+    It is given a task that is under a budget only if it has ``holds_budgets = True``.
     """
 
     def admit(self, arguments: str, /) -> None:
@@ -129,6 +133,10 @@ class Remote(Backing, Protocol):
         It is optional. Without it a task shows no steps, and a retry can only start afresh.
         """
         return None
+
+    async def forget(self, task: TaskRecord, /) -> None:
+        """Delete all that is kept of an ended task, for `Session.purge`. It may be repeated."""
+        raise Conflict("its Remote has no `forget`")
 
     async def check(self, task: TaskRecord, /) -> Alive | Gone | Outcome:
         return Alive()  # `follow` finds out

@@ -19,6 +19,11 @@ from creche.storage.accounts import Accounts
 from creche.storage.db.transaction import OUTBOX, Transaction
 from creche.storage.tasks import families
 
+_INSTEAD = {
+    "pause": "wait for its end, or cancel it",
+    "budget": "give such work its budget as it is spawned",
+}
+
 
 def pause(tx: Transaction, task: TaskRow) -> TaskRow:
     family = _controllable(task, families.active(tx, task), "pause")
@@ -67,7 +72,7 @@ def set_budget(tx: Transaction, task: TaskRow, budget: Amounts) -> None:
     tx.review("budget", account.account_id)
 
 
-def inherit(tx: Transaction, draft: TaskRow, *, remote: bool) -> TaskRow:
+def inherit(tx: Transaction, draft: TaskRow) -> TaskRow:
     """A new task, under the pause and the budgets of its parent and of the task that it retries."""
     parent, old = tx.task(draft.parent_task_id or ""), tx.task(draft.retry_of or "")
     book, paused = tx.shared(Accounts), parent is not None and parent.paused
@@ -77,8 +82,6 @@ def inherit(tx: Transaction, draft: TaskRow, *, remote: bool) -> TaskRow:
         fields.update(first_try=old.first_id, pause_root=old.pause_root)
         paused = old.pause_root or _paused_above(tx, draft) is not None
         budgeted = any(account.budget for account in book.path(old))
-    if remote and (paused or budgeted):
-        raise _unreachable("a new task", draft, "pause" if paused else "budget")
     if paused:
         fields["paused_at"] = tx.now
     if budgeted:
@@ -100,13 +103,10 @@ def _controllable(task: TaskRow, family: Iterable[TaskRow], control: str) -> lis
     if task.definition is None:
         raise Conflict(f"task {task.short_id} is not run by creche, so no {control} can hold it")
     for each in (members := list(family)):
-        if each.remote:
-            raise _unreachable(f"task {each.short_id}", each, control)
+        # A remote task asks for admission only if it was handed over with a budget.
+        if each.remote and each.verdict is None and not (control == "budget" and each.budgeted):
+            raise Conflict(
+                f"task {each.short_id} is in the remote lane {each.lane!r}, where no {control} "
+                f"can reach it now; {_INSTEAD[control]}"
+            )
     return members
-
-
-def _unreachable(subject: str, task: TaskRow, control: str) -> Conflict:
-    return Conflict(
-        f"{subject} is in the remote lane {task.lane!r}, where no {control} can hold it; "
-        "run such work in a local lane"
-    )

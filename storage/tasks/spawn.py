@@ -56,15 +56,13 @@ def enqueue(tx: Transaction, draft: TaskRow, arguments: str) -> TaskRow:
     """Add a new task, and start it in this commit if its lane has a free slot."""
     admitted = False
     if draft.parent_task_id or draft.retry_of or draft.budget:
-        draft = controls.inherit(tx, draft, remote=draft.remote or draft.lane in tx.lanes.remote)
+        draft = controls.inherit(tx, draft)
     if draft.start_at is not None and later_starts.must_wait(tx, draft):
         draft = _awaiting_start(tx, draft)
+    elif draft.paused:
+        draft = _held(tx, draft, {"waiting_on": Waiting.PAUSE})
     elif draft.remote or draft.lane in tx.lanes.remote:
         draft = from_fields(TaskRow, vars(draft) | {"remote": True, "backed": True})
-    elif draft.paused:
-        draft = from_fields(
-            TaskRow, vars(draft) | {"waiting_on": Waiting.PAUSE, "queued_by": tx.host}
-        )
     # A retry is always queued: this host may lack its definition, and its journal is not copied
     # yet.
     elif not (admitted := draft.retry_of is None and tx.lanes.admits(draft)):
@@ -77,11 +75,15 @@ def enqueue(tx: Transaction, draft: TaskRow, arguments: str) -> TaskRow:
 
 
 def _awaiting_start(tx: Transaction, draft: TaskRow) -> TaskRow:
+    return _held(tx, draft, {"waiting_on": Waiting.START, "wake_at": draft.start_at})
+
+
+def _held(tx: Transaction, draft: TaskRow, waiting: dict[str, object]) -> TaskRow:
     """A task of a remote lane waits here too, and is then routed as if a client had queued it."""
     remote = draft.remote or draft.lane in tx.lanes.remote
-    waiting = {"waiting_on": Waiting.START, "wake_at": draft.start_at, "remote": False}
     return from_fields(
-        TaskRow, vars(draft) | waiting | {"queued_by": CLIENT if remote else tx.host}
+        TaskRow,
+        vars(draft) | waiting | {"remote": False, "queued_by": CLIENT if remote else tx.host},
     )
 
 

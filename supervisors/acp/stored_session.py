@@ -90,7 +90,7 @@ class StoredSession:
                     return
                 value = json.dumps(attrs.asdict(state))
                 memo = Entry(Key(MEMO, self.key), StepStatus.PENDING, value=value)
-                if spent and not run.task.remote:
+                if spent and (run.task.host is None or run.task.host.carries_requests):
                     await charges.commit_charge(run, spent, run.innermost_try(), memo)
                 else:
                     await run.replay.journal.write(memo)

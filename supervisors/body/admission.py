@@ -18,12 +18,17 @@ from creche.storage import accounts, admission
 from creche.storage.admission import Admitted, Request
 from creche.storage.db.transaction import Transaction
 from creche.storage.rates import Rates
+from creche.supervisors.body import remote_budgets
 from creche.supervisors.body.run import Try
 
 
 async def begin(this: Try, path: str | None) -> Work:
     """Begin a piece of work once it is admitted. Afterwards, call `settle` and end the work."""
-    actor = this.run.actor
+    actor, host = this.run.actor, this.run.task.host
+    if host is not None:
+        if host.budgeted:  # with no budget over it, a reservation has nothing to hold
+            await remote_budgets.admit(this)
+        return await actor.slot.begin_work(path)
     while True:
         work = await actor.slot.begin_work(path)
         # Most steps need no commit: the task's own record shows that nothing can hold them.
@@ -66,7 +71,9 @@ def settle(this: Try, error: BaseException | None = None) -> None:
     if rate is not None and error and isinstance(cause := outcomes.first_cause(error), RetryAfter):
         until = run.clock.now() + millis(cause.seconds)
         run.registry.post_ahead(lambda tx: tx.shared(Rates).hold(rate, until))
-    if reservation is not None:
+    if reservation is not None and run.task.remote:
+        remote_budgets.release(run, reservation)
+    elif reservation is not None:
         task_id = run.task.task_id
 
         def release(tx: Transaction) -> None:

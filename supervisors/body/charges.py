@@ -16,6 +16,7 @@ from creche.model.journal import CHARGE, Entry
 from creche.model.values import digest as digests
 from creche.storage import accounts, journal_entries
 from creche.storage.db.transaction import Transaction
+from creche.supervisors.body import remote_budgets
 from creche.supervisors.body.run import Run, Try
 
 
@@ -56,5 +57,8 @@ async def commit_charge(run: Run, spent: Amounts, inside: Try | None, entry: Ent
             if entry is not None:
                 journal_entries.record(tx, task, entry)
 
-    await run.commit(charge)
+    if run.task.remote:
+        await remote_budgets.charge(run, spent, inside, entry)
+    else:
+        await run.commit(charge)
     run.tracer.charged(run.actor.record.public(), amounts.public(spent))

@@ -160,7 +160,7 @@ class Context(Generic[Deps_co]):
         It returns once that is durable, and is not cancelled: the money is gone either way. A
         replay charges nothing again, but a step that runs twice is charged twice.
         """
-        run, checked = self._local("charge"), amounts.checked(spent, "the charge")
+        run, checked = self._run, amounts.checked(spent, "the charge")
         if (inside := run.innermost_try()) is not None:
             await charges.in_step(inside, checked)
         else:
@@ -313,7 +313,6 @@ class Context(Generic[Deps_co]):
     def _reserve(self, given: object) -> amounts.Amounts:
         if given is None:
             return {}
-        self._local("step(reserve=)")
         return amounts.minus(amounts.checked(given, "the reservation"), {})
 
     def _observe(self, call: Awaitable[T], kind: str, name: str, *inputs: object) -> Awaitable[T]:

@@ -8,7 +8,7 @@ So a replay that asks under the same key is answered at once, even while no host
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import trio
@@ -51,10 +51,16 @@ class HostLink:
         self,
         link: object,
         actor: TaskActor,
+        *,
+        task_id: str,
+        budgeted: bool,
         watch: Watch,
         nursery: trio.Nursery,
         new_id: Callable[[], str],
     ) -> None:
+        """``actor`` and ``watch`` are those of the run's stand-in."""
+        self.task_id = task_id
+        self.budgeted = budgeted
         #: The children that the body has handles on.
         self.children: dict[str, Watch] = {}
         #: The waits that this run has withdrawn, each with the id that has taken its place.
@@ -67,8 +73,12 @@ class HostLink:
         self._moved = trio.Event()
         self._has_parked = self._gave_up_slot = False
 
+    @property
+    def carries_requests(self) -> bool:
+        return self._link is not None
+
     def require(self, method: str) -> None:
-        if self._link is None:
+        if not self.carries_requests:
             raise InvalidInput(
                 f"ctx.{method} needs the host's ledger, and this lane carries no requests to the "
                 "host; call it from a task in a local lane, and let that task spawn the remote work"
@@ -104,6 +114,11 @@ class HostLink:
 
     async def withdraw(self, wait_id: str, heir: str) -> None:
         await self.post("withdraw", wait_id, id=wait_id, heir=heir)
+
+    async def charge(self, charge: Mapping[str, Any]) -> None:
+        """Under a budget, it must be counted before the next step asks for room."""
+        waits = self.budgeted and self._actor.stopping is None
+        await (self.request if waits else self.post)("charge", charge["id"], **charge)
 
     async def park(self, waiter: Waiter, until: Callable[[], Awaitable[T]]) -> T:
         """`LaneSlot.park`, for a wait during which the worker may take another task."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 import trio
@@ -23,7 +23,7 @@ from creche.model.values.codec import codec_for
 from creche.supervisors.body import children
 from creche.supervisors.body.host_link import HostLink
 from creche.supervisors.body.remote_journal import LinkJournal
-from creche.supervisors.body.remote_waits import announce, host_of
+from creche.supervisors.body.remote_waits import announce, host_of, journal_of
 from creche.supervisors.body.run import Run
 from creche.supervisors.definitions import Call
 from creche.supervisors.handles import Handles, TaskHandle
@@ -33,8 +33,7 @@ from creche.supervisors.spawn import Spawner, SpawnOptions
 async def spawn(
     run: Run, spawner: Spawner, what: Call[Any, Any], options: SpawnOptions, *, detach: bool
 ) -> TaskHandle[Any]:
-    host, replay, journal = host_of(run, "spawn"), run.replay, run.replay.journal
-    assert isinstance(journal, LinkJournal)
+    host, replay, journal = host_of(run, "spawn"), run.replay, journal_of(run)
     request = spawner.prepare_for_another_host(what, options, Owner(Scope.SYSTEM, "remote"))
     encoded = codec_for(Any).encode(dict(options), "the options of a spawn")
     local = spawner.handles
@@ -109,6 +108,12 @@ class _RemoteHandles(Handles):
         while watch.record.active:
             await self.registry.wait_changed(watch)
         return watch.record.public()
+
+    def stream(self, watch: Watch, after: int) -> NoReturn:
+        raise InvalidInput(
+            "handle.stream needs the host's ledger, so it cannot be used in a remote lane; "
+            "read the stream from a task in a local lane, or from the host"
+        )
 
     async def stored_result(self, task_id: str) -> str:
         return str(await self.host.request("result", task_id, id=task_id))

@@ -19,6 +19,7 @@ from creche.model.journal import (
     CHILD,
     SIGNAL,
     SLEEP,
+    SPENT,
     STEP,
     Entry,
     Key,
@@ -33,6 +34,10 @@ from creche.supervisors.body.journal import Past
 
 #: The kind of an entry that says that a child has ended. Its occurrence is its place among those.
 _ENDING = "ending"
+#: The entry that a run writes so that its records are numbered after those of all earlier runs.
+_RUN = Key("run")
+#: The kinds that belong to no call of the body, and so are not replayed.
+_ASIDE = (_ENDING, _RUN.kind, SPENT)
 
 
 class Link(Protocol):
@@ -61,6 +66,7 @@ class LinkJournal:
         #: The children that are known to have ended, each with its place in that order.
         self.endings = {key.name: key.occurrence for key in self._entries if key.kind == _ENDING}
         self._ending = trio.Lock()
+        self._run_number: int | None = None
         self._link = link
         self._host = host
         self._actor = actor
@@ -72,13 +78,29 @@ class LinkJournal:
         self._open = {key for key, entry in self._entries.items() if _is_open(entry)}
 
     async def load(self) -> Past:
-        entries = in_order(e for e in self._entries.values() if e.key.kind != _ENDING)
+        entries = in_order(e for e in self._entries.values() if e.key.kind not in _ASIDE)
         for entry in entries:
             if entry.key.kind == SIGNAL and entry.status is not StepStatus.SUCCEEDED:
                 kept = json.loads(entry.value or "{}")
                 if "withdrawn" in kept:  # a crash may have come before the host was told
                     await self._host.withdraw(kept["withdrawn"], kept["id"])
+        for entry in [e for e in self._entries.values() if e.key.kind == SPENT]:
+            if entry.key.name.startswith(self._host.task_id):  # and not of a task that it retries
+                await self._host.charge(json.loads(entry.value or ""))
         return Past(self._arguments, entries)
+
+    async def record_charge(self, charge: Mapping[str, object], *others: Entry) -> None:
+        key = Key(SPENT, f"{self._host.task_id} {charge['id']}")
+        await self.write(Entry(key, StepStatus.SUCCEEDED, value=json.dumps(charge)), *others)
+        with self._actor.grace.settling():
+            await self._host.charge(charge)
+
+    async def run_number(self) -> int:
+        """A number that is higher than any that an earlier run of the task was given."""
+        if self._run_number is None:
+            await self.write(Entry(_RUN, StepStatus.SUCCEEDED))
+            self._run_number = self._run_number or self._number
+        return self._run_number
 
     async def record_ending(self, child_id: str) -> None:
         async with self._ending:

@@ -19,6 +19,7 @@ from creche.model.journal import SIGNAL, TAKE, Entry
 from creche.model.values.codec import Codec
 from creche.model.waits import Wait
 from creche.supervisors.body.host_link import HostLink
+from creche.supervisors.body.remote_journal import LinkJournal
 from creche.supervisors.body.replay import BodyCall
 from creche.supervisors.body.run import Run
 
@@ -30,6 +31,11 @@ def host_of(run: Run, method: str) -> HostLink:
     assert host is not None
     host.require(method)
     return host
+
+
+def journal_of(run: Run) -> LinkJournal:
+    assert isinstance(run.replay.journal, LinkJournal)
+    return run.replay.journal
 
 
 async def announce(run: Run, call: BodyCall, **kept: object) -> None:

@@ -379,3 +379,18 @@ async def test_a_remote_that_keeps_no_steps_can_only_be_retried_afresh(open_host
         retried = await host.retry(handle.id, from_step=0)
         far.end(retried.id)
         assert await retried.result() == [1, 2]
+
+
+async def test_a_lane_that_holds_no_budgets_is_given_no_task_that_has_one(open_host):
+    far = Far()
+    async with open_host(tasks=[work], lanes={"far": far}) as host:
+        record = await (await host.session("s").spawn(work(), budget={"usd": 1})).wait()
+    assert record.error == "Its lane refused it: no budget can hold a task in the lane 'far'"
+    assert not far.starts
+
+
+async def test_a_purge_is_refused_if_a_lane_cannot_forget_its_task(open_host):
+    async with open_host(tasks=[work], lanes={"far": Far()}) as host:
+        await host.session("s").spawn(work())
+        with pytest.raises(creche.Conflict, match="has no `forget`"):
+            await host.session("s").purge()

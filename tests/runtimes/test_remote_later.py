@@ -77,7 +77,7 @@ async def test_it_does_not_slip_past_a_budget_that_it_got_while_it_waited(able_h
         handle = await host.session("s").spawn(echo(1), delay=10)
         await host.set_budget(handle.id, {"usd": 1})
         task = await handle.wait()
-    assert (task.status, "no budget can hold it" in task.reason, far.starts) == ("failed", True, [])
+    assert (task.status, "no budget can hold" in task.error, far.starts) == ("failed", True, [])
 
 
 async def test_a_pause_keeps_it_from_being_handed_over(able_host, far):

@@ -35,6 +35,8 @@ class Server:
 
     def start(self):
         argv = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
+        # By default a deletion waits, for up to a minute, until the server has caught up.
+        argv += "--dynamic-config-value", "history.transferProcessorEnsureCloseBeforeDelete=false"
         self._process = subprocess.Popen(
             [*argv, "--port", str(self.port), *self._options],
             stdout=subprocess.PIPE,
@@ -57,6 +59,16 @@ class Server:
             with contextlib.suppress(subprocess.CalledProcessError):  # it has yet to be started
                 if event in await trio.to_thread.run_sync(self.run, *show):
                     return
+            await trio.sleep(0.2)
+
+    async def until_gone(self, task_id):
+        show = "workflow", "show", "--workflow-id", f"creche-{task_id}"
+        while True:
+            try:
+                await trio.to_thread.run_sync(self.run, *show)
+            except subprocess.CalledProcessError as error:
+                assert "not found" in error.stderr  # noqa: PT017 - it ends the wait
+                return
             await trio.sleep(0.2)
 
 

@@ -8,10 +8,14 @@ from datetime import timedelta
 from typing import Any, TypeVar, TypeVarTuple, final
 
 import trio
+from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.namespace.v1 import NamespaceConfig
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.api.workflowservice.v1 import (
+    DeleteWorkflowExecutionRequest,
+    DescribeNamespaceRequest,
+)
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.converter import PayloadCodec
@@ -46,6 +50,7 @@ class Temporal(Remote):
 
     #: So an asyncio host calls it under trio too.
     loop = "trio"
+    holds_budgets = True
 
     def __init__(self, bridge: Bridge, client: Client, queue: str, worker_timeout: float) -> None:
         self._bridge = bridge
@@ -75,6 +80,7 @@ class Temporal(Remote):
             worker_timeout=self._worker_timeout,
             inherited=len(assignment.steps),
             trace=task.trace,
+            budgeted=assignment.budgeted,
         )
         # Temporal refuses a duplicate id only within its retention period. After that, a start
         # could run the task a second time.
@@ -98,6 +104,9 @@ class Temporal(Remote):
 
     async def fetch_steps(self, task: TaskRecord, /) -> Mapping[str, str] | None:
         return await self._call(self._steps, task)
+
+    async def forget(self, task: TaskRecord, /) -> None:
+        await self._call(self._delete, task)
 
     async def _watch(self, task: TaskRecord, assignment: Assignment | None) -> RunEnding:
         """Wait for the workflow's end. With an ``assignment``, report and reply meanwhile.
@@ -182,8 +191,9 @@ class Temporal(Remote):
         return None
 
     async def _start(self, task: TaskRecord, job: Job | None) -> None:
-        # A worker of the first release would begin a retry without its records. This holds it off.
-        has_records = job is not None and job.inherited > 0
+        # A worker of the first release would begin a retry without its records, and knows of no
+        # budget. This holds it off.
+        is_new = job is not None and (job.inherited > 0 or job.budgeted)
         try:
             await self._client.start_workflow(
                 messages.WORKFLOW,
@@ -194,8 +204,8 @@ class Temporal(Remote):
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 # The wait for a worker that went away while it was deciding what comes next.
                 task_timeout=timedelta(seconds=min(self._worker_timeout, 10)),
-                start_signal=messages.STEP if has_records else None,
-                start_signal_args=history.NO_RECORD if has_records else (),
+                start_signal=messages.STEP if is_new else None,
+                start_signal_args=history.NO_RECORD if is_new else (),
             )
         except WorkflowAlreadyStartedError:
             pass
@@ -213,6 +223,24 @@ class Temporal(Remote):
             except InvalidInput as error:
                 await handle.terminate(reason=str(error))  # it would wait for the record for ever
                 raise
+
+    async def _delete(self, task: TaskRecord) -> None:
+        """Delete the task's execution, and the copies that resets have made of it."""
+        async with self._unless_gone():
+            latest = await self._handle(task).describe()
+            runs = [latest.raw_description.workflow_execution_info.first_run_id or latest.run_id]
+            for run_id in runs:
+                async with self._unless_gone():
+                    found = (await self._handle(task, run_id).describe()).raw_description
+                    runs += filter(None, [found.workflow_extended_info.reset_run_id])
+            for run_id in dict.fromkeys([*runs, latest.run_id]):
+                request = DeleteWorkflowExecutionRequest(
+                    namespace=self._client.namespace,
+                    workflow_execution=WorkflowExecution(workflow_id=latest.id, run_id=run_id),
+                )
+                async with self._unless_gone():
+                    service = self._client.workflow_service
+                    await service.delete_workflow_execution(request, retry=True)
 
     async def _reply(self, handle: _Handle, reply: Message) -> None:
         async with self._unless_gone():

@@ -199,6 +199,7 @@ class Lease:
             failures=turn.failures,
             time_used=turn.time_used,
             interrupted_at=turn.interrupted_at,
+            budgeted=job.budgeted,
             trace=job.trace,
             steps=past.steps,
         )

@@ -96,6 +96,7 @@ class Job:
     #: How many records a retry inherits. They follow as signals, and the first run waits for them.
     inherited: int = 0
     trace: str | None = None
+    budgeted: bool = False
 
 
 @dataclass(frozen=True)

@@ -169,6 +169,15 @@ async def lead(ctx, folder: str) -> list[object]:
     return [sorted(doubled), first, await ctx.wait_signal("ok", str, prompt="Delete the book?")]
 
 
+@creche.task(lane="far", resume=True)
+async def reserving(ctx, folder: str) -> None:
+    async def call() -> None:
+        note(folder, "reserving")
+        await gate(folder)
+
+    await ctx.step("call", call, reserve={"usd": 1})
+
+
 class Scrambler(PayloadCodec):
     """Stands for encryption. Like Temporal's samples, it passes on what it has not encoded."""
 
@@ -192,7 +201,7 @@ class Scrambler(PayloadCodec):
 
 codec = Scrambler()
 TASKS = [once, resumed, retried, unstepped, command, eventful, charge, throttled, redone]
-TASKS += [double, lead]
+TASKS += [double, lead, reserving]
 app = {"tasks": TASKS, "deps": "the worker's deps"}
 
 
