@@ -35,6 +35,8 @@ from creche.storage.tasks import after_run, payloads
 CLIENT = "client"
 #: The most tasks that one transaction starts, which bounds the loop's work for one commit.
 _SLICE = 256
+#: With more free slots than this, one commit's spawns and returning parents all have room.
+_AMPLE = 2 * _SLICE
 #: The most sessions whose own queues one transaction looks at, for fairness.
 _LOOKS = 16
 #: The most bids that a host leaves in a shared lane that has no free slot.
@@ -106,7 +108,9 @@ class Lanes:
                 self._count(share, +1)
         elif task_id in self._occupants:
             self._count(self._occupants.pop(task_id), -1)
-            if record.parent_task_id is not None:
+            if record.parent_task_id is not None and (
+                self._session_slots or self._room(lane) <= _AMPLE
+            ):
                 # Its parent may want the slot back in this commit, so keep a new spawn from taking
                 # it first.
                 self._backlog.add(lane)

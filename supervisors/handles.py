@@ -106,14 +106,15 @@ class TaskHandle(Generic[Result_co]):
     async def _result(self, *, typed: bool) -> Any:
         results = []
 
-        async def wait() -> TaskRecord:
+        async def wait() -> TaskRecord | None:
             """Read the result in the journalled wait, so that a replay wakes branches in order."""
-            record = await self._wait()
-            if record.has_result:
-                await self._fetch()
-                convert = self._handles.registry.environment.convert
-                results.append(await outcome.acapture(convert, self._fetched_result, typed))
-            return record
+            await self._wait_for_end()
+            if not self._watch.record.has_result:
+                return self._watch.record.public()
+            await self._fetch()
+            convert = self._handles.registry.environment.convert
+            results.append(await outcome.acapture(convert, self._fetched_result, typed))
+            return None
 
         await task_waits.join(self.id, wait, raises=True)
         return results[0].unwrap()
@@ -135,13 +136,16 @@ class TaskHandle(Generic[Result_co]):
         return codec.decode(stored, f"the stored result of {record.definition}")
 
     async def _wait(self) -> TaskRecord:
+        await self._wait_for_end()
+        return self._watch.record.public()
+
+    async def _wait_for_end(self) -> None:
         record = self._watch.record
         if record.active:
             ids = (self.id,)
             await task_waits.parked(record.short_id, ids, ids, self._has_ended, self._until_ended)
         else:
             await task_waits.briefly(trio.lowlevel.checkpoint)
-        return self._watch.record.public()
 
     def _has_ended(self) -> bool:
         return not self._watch.record.active

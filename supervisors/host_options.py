@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -150,6 +151,11 @@ class Configuration:
     def __attrs_post_init__(self) -> None:
         for definition in self.definitions.values():
             self.lane(definition.lane)
+
+    @functools.cached_property
+    def traced(self) -> bool:
+        """If not, no record need be made for the tracer."""
+        return not isinstance(self.tracer, _Untraced)
 
     @property
     def slots(self) -> dict[str, int]:

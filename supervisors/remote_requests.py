@@ -146,9 +146,7 @@ class _HostCalls:
             parent.requester_origin,
             **ties_to(parent, detach=detach),
         )
-        request = attrs.evolve(
-            request, draft=attrs.evolve(request.draft, trace=trace or parent.trace)
-        )
+        request = request._replace(draft=attrs.evolve(request.draft, trace=trace or parent.trace))
 
         def make(tx: Transaction) -> TaskRow:
             # The task that this one retries may have spawned the child, and never heard of it.

@@ -10,8 +10,6 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypedDict
 
-import attrs
-
 from creche.actors.registry import Registry
 from creche.actors.session_cleanup import SessionCleanup
 from creche.actors.timers.wall_clock import Clock
@@ -69,8 +67,7 @@ class CallByName(NamedTuple):
     arguments: object
 
 
-@attrs.frozen
-class SpawnRequest:
+class SpawnRequest(NamedTuple):
     """All that a transaction needs in order to spawn."""
 
     draft: TaskRow

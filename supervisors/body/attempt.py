@@ -27,7 +27,7 @@ from creche.storage.db.transaction import RunStart
 from creche.supervisors.body.context import Context, body_context
 from creche.supervisors.body.journal import Journal, LedgerJournal
 from creche.supervisors.body.replay import Replay
-from creche.supervisors.body.run import Identity, Run, current_run
+from creche.supervisors.body.run import NO_SPAN, Identity, Run, current_run
 from creche.supervisors.definitions import Definition
 from creche.supervisors.host_options import Configuration
 from creche.supervisors.spawn import Spawner
@@ -63,9 +63,8 @@ class BodyRunner:
         )
         journal = LedgerJournal(self.registry, actor, start)
         definition = self.config.definitions[record.definition]
-        return self.run_body(
-            actor, task, definition, journal, self.config.tracer.attempt(record.public())
-        )
+        span = self.config.tracer.attempt(record.public()) if self.config.traced else NO_SPAN
+        return self.run_body(actor, task, definition, journal, span)
 
     async def run_body(
         self,
@@ -82,7 +81,7 @@ class BodyRunner:
         except InvalidInput as error:
             actor.decline(str(error))
             return None
-        plan = Plan.of(next((entry for entry in past if entry.key == PLAN), None))
+        plan = Plan.of(next((e for e in past if e.key == PLAN), None) if past else None)
         emitter = None
         with span:
             while True:
@@ -108,7 +107,7 @@ class BodyRunner:
                     self.registry,
                     self.clock,
                     self.environment,
-                    self.config.tracer,
+                    self.config.tracer if self.config.traced else None,
                     self.new_id,
                     self.config.rates,
                     emitter,

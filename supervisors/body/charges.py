@@ -61,4 +61,5 @@ async def commit_charge(run: Run, spent: Amounts, inside: Try | None, entry: Ent
         await remote_budgets.charge(run, spent, inside, entry)
     else:
         await run.commit(charge)
-    run.tracer.charged(run.actor.record.public(), amounts.public(spent))
+    if run.tracer is not None:
+        run.tracer.charged(run.actor.record.public(), amounts.public(spent))

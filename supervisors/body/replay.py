@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NoReturn, TypeVar
@@ -38,10 +39,12 @@ from creche.model.journal import (
     in_order,
     outer_prefixes,
 )
+from creche.model.replay_matching import Unclaimed
 from creche.model.values.exceptions import rebuild_error, record_error, was_masked
 from creche.supervisors.body.divergence import Divergence, unwind
 from creche.supervisors.body.entry_finder import EntryFinder
 from creche.supervisors.body.journal import Journal
+from creche.supervisors.body.replay_order import ReplayOrder
 
 T = TypeVar("T")
 
@@ -98,21 +101,40 @@ class Replay:
         self._resume = resume
         self.branches = branches
         self._given = 0
-        self._with_errors: collections.deque[BodyCall] = collections.deque()
         self._tries = 0
         self._children: Iterator[str] | None = None
         self._divergence = Divergence(actor, plan)
-        self._finder = EntryFinder(
-            journal,
-            past,
+        self._past = past
+        self._answered = answered
+
+    # These are made at the first call, since a short task may make none.
+
+    @functools.cached_property
+    def _finder(self) -> EntryFinder:
+        finder = EntryFinder(
+            self.journal,
+            self._past,
             self._divergence,
-            answered=answered,
-            actor=actor,
-            clock=clock,
-            branches=branches,
+            answered=self._answered,
+            actor=self._actor,
+            clock=self._clock,
+            branches=self.branches,
         )
-        self._unclaimed, self._order = self._finder.unclaimed, self._finder.order
-        actor.on_stop = self._order.release
+        if not self._actor.over:
+            self._actor.on_stop = finder.order.release
+        return finder
+
+    @functools.cached_property
+    def _unclaimed(self) -> Unclaimed:
+        return self._finder.unclaimed
+
+    @functools.cached_property
+    def _order(self) -> ReplayOrder:
+        return self._finder.order
+
+    @functools.cached_property
+    def _with_errors(self) -> collections.deque[BodyCall]:
+        return collections.deque()
 
     @property
     def plan(self) -> Plan:
@@ -281,13 +303,18 @@ class Replay:
         """Record a call's outcome, even if it is being cancelled, and wait for its turn."""
         before, now = call.entry, trio.current_time()
         position = call.place or self._order.place()
-        entry = before._replace(
-            status=status,
-            position=position,
-            value=value,
-            error=error,
-            ended_at=self._clock.now(),
-            time_left=tuple([max(0.0, scope.deadline - now) for scope in call.scopes]),
+        entry = Entry(
+            before.key,
+            status,
+            before.digest,
+            position,
+            value,
+            error,
+            before.tries,
+            before.started_at,
+            self._clock.now(),
+            before.lead,
+            tuple([max(0.0, scope.deadline - now) for scope in call.scopes]),
         )
         try:
             with trio.CancelScope(shield=True):

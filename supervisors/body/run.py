@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import attrs
 import trio
@@ -26,9 +27,10 @@ from creche.supervisors.body.replay import Replay
 
 T = TypeVar("T")
 
+NO_SPAN = contextlib.nullcontext()
 
-@attrs.frozen(kw_only=True)
-class Identity:
+
+class Identity(NamedTuple):
     """The task as its body knows it. On a remote worker, the actor's record is another's."""
 
     task_id: str
@@ -53,7 +55,7 @@ class Run:
     registry: Registry
     clock: Clock
     environment: Environment
-    tracer: Tracer
+    tracer: Tracer | None
     new_id: Callable[[], str]
     rates: Mapping[str, Rate]
     #: Made at the first ``emit``.

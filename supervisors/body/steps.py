@@ -28,7 +28,7 @@ from creche.model.values import digest as digests
 from creche.model.values.codec import Codec
 from creche.supervisors.body import admission
 from creche.supervisors.body.replay import BodyCall
-from creche.supervisors.body.run import Run, Try, current_try
+from creche.supervisors.body.run import NO_SPAN, Run, Try, current_try
 from creche.supervisors.body.waits import sleep_until
 
 
@@ -107,7 +107,8 @@ class Step:
         try:
             token = current_try.set(this)
             try:
-                with run.tracer.step(run.actor.record.public(), self.name):
+                tracer = run.tracer
+                with tracer.step(run.actor.record.public(), self.name) if tracer else NO_SPAN:
                     admission.started(this)
                     value = await (
                         self._call() if self.timeout is None else self._call_in_time(this)
