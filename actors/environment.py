@@ -77,7 +77,7 @@ class Environment:
         """Told the host's id before the host opens. Only a simulation has a use for it."""
 
     def observe(self, call: Awaitable[T], kind: str, name: str, *inputs: object) -> Awaitable[T]:
-        """Each body, journalled call and signal passes through this, for a simulation to check."""
+        """Each body, each call of one and each signal goes through this, for a simulation."""
         return call
 
     async def run_asyncio(self, task_status: trio.TaskStatus[asyncio.AbstractEventLoop]) -> None:

@@ -37,7 +37,7 @@ async def begin(this: Try, path: str | None) -> Work:
         request_id = this.run.new_id()
         with actor.slot.expecting(request_id) as over:
             try:
-                answer = await _ask(this, request_id)
+                answer = await this.run.environment.observe(_ask(this, request_id), "ask", "", this)
             except BaseException:
                 actor.slot.end_work(work)
                 raise

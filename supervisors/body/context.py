@@ -151,7 +151,7 @@ class Context(Generic[Deps_co]):
         run = self._local("emit")
         if run.emitter is None:
             run.emitter = Emitter(run.registry, run.actor)
-        await run.emitter.emit(value, run.innermost_try())
+        await self._observe(run.emitter.emit(value, run.innermost_try()), "emit", "", run, value)
 
     @either_loop
     async def charge(self, /, **spent: amounts.Number) -> None:
@@ -162,9 +162,10 @@ class Context(Generic[Deps_co]):
         """
         run, checked = self._run, amounts.checked(spent, "the charge")
         if (inside := run.innermost_try()) is not None:
-            await charges.in_step(inside, checked)
+            await self._observe(charges.in_step(inside, checked), "spend", "", run, checked)
         else:
-            await self._observe(charges.in_body(run, checked), CHARGE, "", checked)
+            spending = self._observe(charges.in_body(run, checked), "spend", "", run, checked)
+            await self._observe(spending, CHARGE, "", checked)
 
     @overload
     async def step(

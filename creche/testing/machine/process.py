@@ -141,6 +141,8 @@ class Process(Environment):
         if kind == "send":
             witness.questions.sent(name, *inputs)
             return call
+        if kind in ("ask", "spend", "emit"):
+            return call
         if kind == "recall":
             return replays.watch_recall(call, name)
         return replays.watch_call(call, kind, name, inputs)
