@@ -368,6 +368,12 @@ class Registry:
         for task_id in changes.streams:
             if (watch := watches.get(task_id)) is not None:
                 watch.tell_listeners()
+        for task_id in changes.deleted:
+            if (watch := watches.get(task_id)) is not None:
+                watch.end_unheard()
+        if changes.missed_news:
+            active = [w.record.task_id for w in watches.values() if w.stored and w.record.active]
+            self.post_ahead(lambda tx: tx.changes.deleted.extend(queries.missing(tx, active)))
         for topic in changes.topics:
             self._subscriptions.announce(topic)
 

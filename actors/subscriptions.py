@@ -10,26 +10,38 @@ from collections.abc import Callable, Hashable
 
 import trio
 
-from creche.model.task import TaskRow
+from creche.model.enums import Status
+from creche.model.task import Outcome, TaskRow, from_fields
+from creche.model.transitions import End
 
 
 class Watch:
     """A task's latest record, kept up to date for as long as someone refers to it."""
 
-    __slots__ = ("__weakref__", "listeners", "record", "result")
+    __slots__ = ("__weakref__", "listeners", "record", "result", "stored")
 
     def __init__(self, record: TaskRow) -> None:
         self.record = record
         self.result: str | None = None
+        #: The task has been seen in the ledger. A spawn watches its draft before that.
+        self.stored = False
         #: Each is called at every change and new chunk, and once more if the host closes.
         self.listeners: list[Callable[[], None]] = []
 
     def advance(self, record: TaskRow) -> None:
         """Take ``record``, unless a later revision is here already."""
+        self.stored = True
         if record.revision >= self.record.revision:
             self.record = record
             if self.listeners:
                 self.tell_listeners()
+
+    def end_unheard(self) -> None:
+        """The task has been deleted, and how it ended with it."""
+        if (record := self.record).active:
+            ending = End(Outcome(Status.CANCELLED, error="It has been deleted."), retention=0)
+            changes = ending.changes(record, record.seen_at) | {"revision": record.revision + 1}
+            self.advance(from_fields(TaskRow, vars(record) | changes))
 
     def tell_listeners(self) -> None:
         for listener in tuple(self.listeners):

@@ -100,13 +100,19 @@ class Sweeper:
 
     async def erase(self) -> None:
         """Do what commits have left to be done to files: delete directories, and rewrite."""
-        registry = self._registry
-        while names := await registry.read(lambda db: artifacts.discarded(db, _BACKLOG)):
-            await self._environment.run(functools.partial(artifacts.delete, registry.ledger, names))
-            await registry.commit(functools.partial(artifacts.forget, names=names))
+        registry, failures, names = self._registry, dict[str, str](), [""]
+        while names := await registry.read(
+            functools.partial(artifacts.discarded, after=names[-1], limit=_BACKLOG)
+        ):
+            delete = functools.partial(artifacts.delete, registry.ledger, names)
+            failures |= await self._environment.run(delete)
+            if gone := [name for name in names if name not in failures]:
+                await registry.commit(functools.partial(artifacts.forget, names=gone))
         if (due := await registry.read(purge.rewrite_due)) is not None:
             await registry.rewrite()
             await registry.commit(lambda tx: purge.rewritten(tx, due))
+        if failures:
+            raise StorageError(next(iter(failures.values())))
 
     async def recover(self) -> int:
         """Clear up after every dead host. Gives the number of tasks that they held."""

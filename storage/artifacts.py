@@ -40,16 +40,24 @@ def discard(tx: Transaction, names: Iterable[str]) -> None:
         tx.append("INSERT INTO discarded VALUES (?) ON CONFLICT DO NOTHING", (name,))
 
 
-def discarded(db: Source, limit: int) -> list[str]:
-    return [name for (name,) in db.execute("SELECT name FROM discarded LIMIT ?", (limit,))]
+def discarded(db: Source, after: str, limit: int) -> list[str]:
+    query = "SELECT name FROM discarded WHERE name > ? ORDER BY name LIMIT ?"
+    return [name for (name,) in db.execute(query, (after, limit))]
 
 
-def delete(ledger: Ledger, names: Iterable[str]) -> None:
-    """It blocks."""
-    with ledger.explained():
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                _delete(ledger.directory / ARTIFACTS / name)
+def delete(ledger: Ledger, names: Iterable[str]) -> dict[str, str]:
+    """Gives those that could not be deleted, each with the reason. It blocks."""
+    failures = {}
+    for name in names:
+        path = ledger.directory / ARTIFACTS / name
+        try:
+            # Another host may be deleting it too, so a file that is missing does not mean all are.
+            while os.path.lexists(path):
+                with contextlib.suppress(FileNotFoundError):
+                    _delete(path)
+        except (OSError, RecursionError) as error:
+            failures[name] = f"cannot delete {path}: {error}"
+    return failures
 
 
 def _delete(path: Path) -> None:

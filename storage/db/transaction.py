@@ -58,6 +58,10 @@ class CommitChanges:
     starts: dict[str, RunStart] = attrs.field(factory=dict)
     #: The tasks that ended, with their results where that saves their waiters a read.
     endings: dict[str, str | None] = attrs.field(factory=dict)
+    #: Another process has deleted tasks, as in a purge, before this one heard their last news.
+    missed_news: bool = False
+    #: The watched tasks that were then found to be gone.
+    deleted: list[str] = attrs.field(factory=list)
     #: The tasks whose streams have grown.
     streams: dict[str, None] = attrs.field(factory=dict)
     #: A dict for its order, which a simulation must be able to repeat.

@@ -177,7 +177,8 @@ class Writer:
         """
         self._ledger.version(self._db)
         self._cache.clear()
-        self._lanes.review(tx, recount=in_doubt)
+        tx.changes.missed_news = self._has_missed_news(tx)
+        self._lanes.review(tx, recount=in_doubt or tx.changes.missed_news)
         tx.changes.notify(INBOXES, OUTBOX, ALARMS, JOBS)
         if self._cursors is None:
             return
@@ -207,6 +208,15 @@ class Writer:
                 if in_doubt and record.holder == tx.host and record.supervised:
                     # A claim that was reported to have failed may have committed.
                     tx.changes.starts[task_id] = RunStart(None)
+
+    def _has_missed_news(self, tx: Transaction) -> bool:
+        """The history is numbered with no gaps, so a gap is of a task that has been deleted."""
+        query = """
+            SELECT seq - ?1 > (SELECT count(*) FROM history WHERE seq > ?1)
+            FROM sqlite_sequence WHERE name = 'history'
+        """
+        seen = self._cursors
+        return seen is not None and (1,) in list(tx.execute(query, (seen.get("history", 0),)))
 
 
 def _run(operation: Operation[Any], tx: Transaction) -> outcome.Outcome[Any]:

@@ -94,6 +94,13 @@ def latest(db: Source, records: Sequence[TaskRow]) -> list[TaskRow | None]:
     return [r if revisions.get(r.task_id) == r.revision else by_id(db, r.task_id) for r in records]
 
 
+def missing(db: Source, task_ids: Sequence[str]) -> list[str]:
+    query = """
+        SELECT value FROM json_each(?) WHERE NOT EXISTS (SELECT 1 FROM tasks WHERE task_id = value)
+    """
+    return [task_id for (task_id,) in db.execute(query, (json.dumps(task_ids),))]
+
+
 def still_active(db: Source, records: Sequence[TaskRow]) -> list[TaskRow]:
     query = f"""
         SELECT each.key FROM json_each(?) AS each CROSS JOIN tasks ON task_id = value

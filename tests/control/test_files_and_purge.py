@@ -1,10 +1,11 @@
 """A task's directory of files, and the deletion of all that a session has."""
 
+import shutil
 import stat
 
 import pytest
 import trio
-from durable_tools import DAY, finish, interrupt, start
+from durable_tools import DAY, finish, interrupt, nap, start
 
 import creche
 import creche.testing
@@ -132,3 +133,55 @@ async def test_a_purge_says_so_if_a_task_will_not_stop(sim):
         with pytest.raises(creche.Conflict, match="would not stop"):
             await host.session("s").purge()
         assert (await host.get("r")).active
+
+
+async def test_a_wait_in_another_host_ends_though_the_task_is_deleted_before_it_hears(sim):
+    async with sim.open_host(tasks=[nap]) as one, sim.open_host() as two:
+        handle = await two.handle((await start(one, nap(DAY))).id)
+        sim.slow_disk(0.0001)
+        await one.session("s").purge()
+        with trio.fail_after(1):
+            assert (await handle.wait()).status == "cancelled"
+
+
+async def test_a_purge_frees_the_slots_of_a_shared_lane_for_other_hosts(sim):
+    lanes = {"default": creche.Lane(1, shared=True)}
+    async with sim.open_host(tasks=[nap], lanes=lanes) as one:
+        await start(one, nap(DAY))
+        async with sim.open_host(tasks=[writer], lanes=lanes) as two:
+            await sim.advance(1)
+            sim.slow_disk(0.0001)
+            await one.session("s").purge()
+            handle = await two.session("other").spawn(writer("", 0))
+            with trio.fail_after(1):
+                await handle.result()
+
+
+async def test_a_purge_deletes_all_files_though_another_host_is_deleting_them_too(sim, monkeypatch):
+    def lose_a_race(path):
+        monkeypatch.undo()
+        raise FileNotFoundError(path / "out")
+
+    async with sim.open_host(tasks=[writer]) as host:
+        await (await start(host, writer("zebra"))).wait()
+        monkeypatch.setattr("shutil.rmtree", lose_a_race)
+        await host.session("s").purge()
+        assert traces(sim.state_dir, "zebra") == []
+
+
+async def test_a_directory_that_cannot_be_deleted_keeps_nothing_else(sim, monkeypatch):
+    def remove(path, really=shutil.rmtree):
+        if path.name == stuck.id:
+            raise PermissionError(path)
+        really(path)
+
+    async with sim.open_host(tasks=[writer]) as host:
+        stuck = await start(host, writer("heron"))
+        await creche.gather([stuck, await start(host, writer("zebra"))])
+        with monkeypatch.context() as patch:
+            patch.setattr("shutil.rmtree", remove)
+            with pytest.raises(creche.StorageError, match=stuck.id):
+                await host.session("s").purge()
+        assert traces(sim.state_dir, "zebra") == []
+        await host.maintenance(apply=True)
+        assert traces(sim.state_dir, "heron") == []
