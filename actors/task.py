@@ -191,9 +191,11 @@ class TaskActor:
     def see(self, record: TaskRow) -> None:
         """Take a new revision of the record, and stop the body if that asks for a cancel."""
         moved = self.record.waiting_on is not record.waiting_on
-        if self._limits is not None and record.paused_at != self.record.paused_at:
+        pause_changed, self.record = record.paused_at != self.record.paused_at, record
+        if pause_changed and self._limits is not None:
             self._limits.set_paused(record.paused)
-        self.record = record
+        if pause_changed and self._slot is not None:
+            self._slot.pause_changed()
         if record.cancel_requested_at is not None and self.stopping is None:
             self._stop_once_caught_up(_cancelled(record.cancel_reason))
         if self._slot is not None:
@@ -291,6 +293,10 @@ class TaskActor:
             stop = self.stopping
             released = "unloaded" if stop is UNLOAD else "host_stopped"
             self.grace.begin(released if stop.releases else stop.outcome.status)
+            suspending = stop.releases and self.record.resume
+            if self.grace.in_cleanup and self._slot is not None and not suspending:
+                # The steps that are still held are shielded cleanup, which nothing may hold now.
+                self._slot.ask_again()
             if self.on_stop is not None:
                 self.on_stop()
             if self._grace_alarm is None:

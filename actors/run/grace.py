@@ -22,6 +22,11 @@ class Grace:
         self._seconds = seconds
         self._cleanups: set[trio.CancelScope] | None = None
 
+    @property
+    def in_cleanup(self) -> bool:
+        """Some of the work is inside `settling`."""
+        return bool(self._cleanups)
+
     def begin(self, reason: str = "cancelled") -> None:
         """Cancel the work, and start the time for its cleanup."""
         self.ends = min(self.ends, trio.current_time() + self._seconds)

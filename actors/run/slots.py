@@ -84,6 +84,8 @@ class Waiter:
     #: For a wait for a signal: raises `InvalidInput` for JSON that does not fit its type.
     check: Callable[[str], object] | None = None
     branch: trio.lowlevel.Task = attrs.field(factory=trio.lowlevel.current_task)
+    #: The innermost piece of work that it is in.
+    work: Work | None = attrs.field(default=None, init=False)
 
     def is_over(self, now: int) -> bool:
         overdue = self.wait.deadline is not None and now >= self.wait.deadline
@@ -106,6 +108,9 @@ class Work:
     #: Waits that were begun inside it and have yet to end.
     waits: int = 0
     ended: bool = False
+    #: The scope of its time limit; and while a pause has stopped that, the seconds left.
+    limit: trio.CancelScope | None = None
+    time_left: float | None = None
     token: Token[Work | None] = attrs.field(init=False)
 
     @property
@@ -254,7 +259,7 @@ class LaneSlot:
         A wait that is cancelled raises at once, since the very task that it gave up on may be
         holding the slot. The next piece of work waits for the slot instead.
         """
-        work = self._current_work()
+        work = waiter.work = self._current_work()
         self.waiters[waiter.wait.id] = waiter
         self._count_wait(waiter, work, +1)
         try:
@@ -264,6 +269,18 @@ class LaneSlot:
             self._count_wait(waiter, work, -1)
         await self._regain()
         return result
+
+    def pause_changed(self) -> None:
+        for waiter in self.waiters.values():
+            work = waiter.work
+            while work is not None:
+                self._keep_time(work)
+                work = work.outer
+
+    def ask_again(self) -> None:
+        """End every wait for admission, so that its step asks afresh."""
+        for over in self._expected.values():
+            over.set()
 
     def forget(self, wait: Wait) -> None:
         """Close the row of a wait that ended while no host had the task."""
@@ -368,6 +385,16 @@ class LaneSlot:
                 self._refreshed = trio_util.RepeatedEvent()
             await self._refreshed.wait()
 
+    def _keep_time(self, work: Work) -> None:
+        """A step's time limit stops while its task is paused and it is in a wait."""
+        if (limit := work.limit) is None or work.ended:
+            return
+        stopped = work.waits and self._actor.record.paused
+        if stopped and work.time_left is None:
+            work.time_left, limit.deadline = limit.deadline - trio.current_time(), math.inf
+        elif not stopped and work.time_left is not None:
+            limit.deadline, work.time_left = trio.current_time() + work.time_left, None
+
     def _count_work(self, change: int) -> None:
         self._busy += change
         if self.waiters:
@@ -378,6 +405,7 @@ class LaneSlot:
             was_busy = work.busy
             work.waits += change
             self._busy += work.busy - was_busy
+            self._keep_time(work)
             work = work.outer
         # The wait of a run that is stopped stays open, for the run that follows.
         if waiter.wait.on is not Waiting.SIGNAL and self._is_live():

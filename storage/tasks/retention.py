@@ -100,9 +100,13 @@ def remove(tx: Transaction, records: list[TaskRow]) -> None:
             for member in flows.tasks_of(tx, record.parent_flow_id):
                 if member.task_id != record.task_id:
                     tx.adjust(member, parent_flow_id=None)
-        children = rows.select(tx, "WHERE parent_task_id = ? AND attached", (record.task_id,))
-        for child in list(children):
-            tx.adjust(child, parent_task_id=None, attached=False)
+        # Its children move up, so that a pause or a budget from above still reaches them.
+        heir = tx.task(record.retried_as or "") or tx.task(record.parent_task_id or "")
+        for child in tx.tasks("WHERE parent_task_id = ?", (record.task_id,)):
+            if heir is not None and child.supervised:
+                tx.adjust(child, parent_task_id=heir.task_id, attached=False)
+            elif child.attached:
+                tx.adjust(child, parent_task_id=None, attached=False)
         tx.remove(record)
     query = """
         SELECT DISTINCT value FROM json_each(?)

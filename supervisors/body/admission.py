@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Iterator
-
 import trio
 
 from creche.actors.run.slots import Waiter, Work
 from creche.model import outcomes
-from creche.model.enums import Waiting
 from creche.model.settings import RetryAfter
 from creche.model.validation import millis
 from creche.model.waits import Wait
@@ -45,8 +40,7 @@ async def begin(this: Try, path: str | None) -> Work:
                 this.admission, this.start_by = request_id, answer.start_by
                 return work
             actor.slot.end_work(work)
-            with _time_limits_stopped(this) if answer.on is Waiting.PAUSE else _NOTHING:
-                await actor.slot.park(Waiter(answer, over.is_set), over.wait)
+            await actor.slot.park(Waiter(answer, over.is_set), over.wait)
 
 
 def is_overtaken(this: Try) -> bool:
@@ -96,23 +90,3 @@ async def _ask(this: Try, request_id: str) -> Admitted | Wait:
     with trio.CancelScope(shield=True):
         answer = await run.commit(admit)
     return answer  # noqa: RET504 - mypy takes a cancel scope to swallow errors
-
-
-_NOTHING = contextlib.nullcontext()
-
-
-@contextlib.contextmanager
-def _time_limits_stopped(this: Try) -> Iterator[None]:
-    """A step's ``timeout`` does not run while a step inside it is paused."""
-    around = [(outer, outer.limit) for outer in this.outers() if outer.limit is not None]
-    for outer, limit in around:
-        outer.pauses += 1
-        if outer.pauses == 1:
-            outer.time_left, limit.deadline = limit.deadline - trio.current_time(), math.inf
-    try:
-        yield
-    finally:
-        for outer, limit in around:
-            outer.pauses -= 1
-            if not outer.pauses:
-                limit.deadline = trio.current_time() + outer.time_left

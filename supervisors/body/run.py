@@ -110,10 +110,6 @@ class Try:
     #: By when its rate counts it as having started.
     start_by: int | None = None
     has_emitted: bool = False
-    #: The scope of its ``timeout``; and while steps inside it are paused, how many, and its time.
-    limit: trio.CancelScope | None = None
-    pauses: int = 0
-    time_left: float = 0
 
     @property
     def reservation(self) -> str | None:

@@ -111,7 +111,7 @@ class Step:
                 with tracer.step(run.actor.record.public(), self.name) if tracer else NO_SPAN:
                     admission.started(this)
                     value = await (
-                        self._call() if self.timeout is None else self._call_in_time(this)
+                        self._call() if self.timeout is None else self._call_in_time(work)
                     )
                     self._in_doubt = self.once
                     # The first run gets just what a replay would.
@@ -168,10 +168,10 @@ class Step:
         value = await trio.to_thread.run_sync(self.fn, *self.args)
         return await call_user(lambda: value) if inspect.isawaitable(value) else value
 
-    async def _call_in_time(self, this: Try) -> Any:
+    async def _call_in_time(self, work: Work) -> Any:
         assert self.timeout is not None
         # A thread cannot be stopped. A cancel waits for it, but the time limit leaves it running.
-        with trio.move_on_after(self.timeout, shield=self.thread) as this.limit:
+        with trio.move_on_after(self.timeout, shield=self.thread) as work.limit:
             return await (self._call_and_leave() if self.thread else self._call())
         self._in_doubt = self.once
         raise TimeoutError(f"the step {self.name!r} timed out after {self.timeout:g} s")

@@ -236,3 +236,56 @@ async def test_what_has_ended_or_is_reported_cannot_be_paused(sim):
         await host.lifecycle.create_running(runtime="cli", run_id="r", owner_key="s", task="t")
         with pytest.raises(creche.Conflict, match="not run by creche"):
             await host.pause("r")
+
+
+@pytest.mark.parametrize(("timeout", "status"), [(31, "succeeded"), (20, "failed")])
+async def test_a_steps_timeout_does_not_run_while_it_waits_for_a_paused_child(sim, timeout, status):
+    @creche.task(resume=True)
+    async def body(ctx):
+        await ctx.step("delegate", boss.fn, ctx, timeout=timeout)
+
+    async with sim.open_host(tasks=[body, worker], deps=Effects()) as host:
+        handle = await start(host, body())
+        await sim.advance(5)
+        await host.pause(handle.id)
+        await sim.advance(HOUR)
+        assert (await host.get(handle.id)).active
+        await host.unpause(handle.id)
+        assert (await handle.wait()).status == status
+
+
+async def test_a_cancel_lets_go_the_cleanup_that_a_pause_was_holding(sim):
+    @creche.task
+    async def body(ctx):
+        try:
+            await worker.fn(ctx, 1)
+        finally:
+            with ctx.settling():
+                await ctx.step("undo", ctx.deps.do, "undo")
+
+    effects = Effects()
+    async with sim.open_host(tasks=[body], deps=effects) as host:
+        handle = await start(host, body())
+        await sim.advance(5)
+        await host.pause(handle.id)
+        await sim.advance(30)
+        await handle.cancel()
+    assert effects == ["w0", "undo"]
+
+
+async def test_a_pause_reaches_a_descendant_whose_parent_has_been_pruned(sim):
+    @creche.task(resume=True)
+    async def relay(ctx, left: int):
+        if left:
+            await ctx.spawn(relay(left - 1), detach=True, notify="silent")
+        if left in (0, 5):
+            await ctx.wait_signal("never")
+
+    async with sim.open_host(tasks=[relay]) as host:
+        root = await start(host, relay(5))
+        await sim.settle()
+    sim.jump(8 * DAY)
+    async with sim.open_host(tasks=[relay]) as host:
+        await host.maintenance(apply=True)
+        await host.pause(root.id)
+        assert [task.paused for task in await host.list()] == [True, False, True]
