@@ -95,6 +95,10 @@ class Rates:
     def review(self, name: str) -> None:
         """Give what room there is to the steps whose turn it is, and say when to look again."""
         tx, rate = self._tx, self._state(name)
+        # The clock may have been set back. Nothing that has started did so later than now.
+        latest = tx.now + start_allowance(rate.per)
+        redate = "UPDATE OR IGNORE rate_starts SET at = ?2 WHERE rate = ?1 AND at > ?2"
+        tx.write(redate, (name, latest))
         room = 0 if rate.held_until > tx.now else max(0, min(rate.count - rate.taken, _SLICE))
         query = f"SELECT wait_id, task_id, turn {_WAITING} ORDER BY turn, seq LIMIT ?2"
         waiting = list(tx.execute(query, (name, room + 1)))

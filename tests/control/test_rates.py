@@ -136,3 +136,13 @@ async def test_an_unknown_rate_is_refused_with_those_that_there_are(sim):
 def test_a_rate_that_makes_no_sense_is_refused(count, per):
     with pytest.raises(creche.InvalidInput, match="a rate's"):
         creche.Rate(count, per=per)
+
+
+async def test_a_clock_that_is_set_back_holds_a_rate_for_only_one_period(sim):
+    async with sim.open_host(tasks=[caller], deps=(starts := []), rates=API) as host:
+        await (await start(host, caller("a", 3))).result()
+        sim.jump(-86_400)
+        await start(host, caller("a", 3))
+        await sim.advance(100)
+    assert len(starts) == 6
+    assert_within(starts)
