@@ -66,10 +66,11 @@ def admit(tx: Transaction, task: TaskRow, request: Request, *, again: bool) -> A
         if request.reserve:
             accounts.reserve(tx, task, request.id, request.reserve)
         return Admitted(None if rate is None else rates.start(rate, task, request.id))
+    # It may have been offered room that it cannot use, or hold room that others wait for.
+    if task.budgeted and (task.has_waits or need.enclosing):
+        accounts.review_budgets(tx, task)
     if held.account is not None:
-        return _wait_for_budget(tx, task, request.id, held.account, need)
-    if task.budgeted:
-        accounts.review_budgets(tx, task)  # it may have been offered room that it cannot use
+        return _wait_for_budget(tx, task, request, held.account, need)
     if held.on is Waiting.PAUSE or rate is None:
         waits.open_wait(tx, task, wait := Wait(id=request.id, on=held.on))
         return wait
@@ -81,11 +82,12 @@ def admit(tx: Transaction, task: TaskRow, request: Request, *, again: bool) -> A
 
 
 def _wait_for_budget(
-    tx: Transaction, task: TaskRow, wait_id: str, account: Account, need: Need
+    tx: Transaction, task: TaskRow, request: Request, account: Account, need: Need
 ) -> Wait:
     capped = families.latest_try(tx, account.account_id) or task
-    wait = Wait(id=wait_id, on=Waiting.BUDGET, name=capped.short_id)
-    turn = waits.QueuePlace(_ENCLOSED if need.enclosing else _PLAIN, need=json.dumps(need))
+    wait = Wait(id=request.id, on=Waiting.BUDGET, name=capped.short_id)
+    stored = json.dumps([need, request.within[-1] if need.enclosing else None])
+    turn = waits.QueuePlace(_ENCLOSED if need.enclosing else _PLAIN, need=stored)
     waits.open_wait(tx, task, wait, account.account_id, turn=turn)
     if is_used_up(account, need):
         _tell(tx, account)
@@ -109,20 +111,28 @@ def _review_budget(tx: Transaction, account: Account) -> None:
         WHERE kind = 'budget' AND address = ? AND state = 'open' AND turn IS NOT NULL
         ORDER BY turn, seq
     """
-    offered, chosen, used_up = attrs.evolve(account), [], False
+    offered, chosen, too_large = attrs.evolve(account), [], set[str]()
+    stalled: dict[str, Amounts] = {}
     for wait_id, text in tx.execute(query, (account.account_id,)):
-        need = Need(*json.loads(text))
+        if text in too_large:
+            continue
+        fields, outermost = json.loads(text)
+        need = Need(*fields)
         if not lacks_room(offered, need):
             offered.reserved = amounts.plus(offered.reserved, need.reserve)
             chosen.append(wait_id)
         elif is_used_up(account, need):
-            used_up = True
+            too_large.add(text)
             if is_used_up(account, Need({}, {})):
                 break
-        elif not need.enclosing:
+        elif need.enclosing:
+            stalled[outermost] = need.enclosing
+        else:
             break
     waits.end(tx, chosen)
-    if used_up:
+    # If all that is reserved belongs to steps that wait here themselves, none will be given back.
+    to_come = amounts.minus(account.reserved, amounts.total(stalled.values()))
+    if too_large or (stalled and not chosen and not to_come):
         _tell(tx, account)
 
 

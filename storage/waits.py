@@ -47,7 +47,7 @@ class QueuePlace(NamedTuple):
     number: int | None = None
     #: For a rate, whose step it is.
     session: str | None = None
-    #: For a budget, its `Need` as JSON.
+    #: For a budget, JSON of its `Need`, and of the id of the outermost reservation around it.
     need: str | None = None
 
 

@@ -19,7 +19,7 @@ from creche.model.transitions import (
     Requeue,
     Unload,
 )
-from creche.storage import accounts
+from creche.storage import accounts, waits
 from creche.storage.db.transaction import Transaction
 from creche.storage.tasks import cancel, finish
 
@@ -52,7 +52,10 @@ def conclude(
 
 def finish_run(tx: Transaction, record: TaskRow, outcome: Outcome, instead: Instead) -> TaskRow:
     """Apply ``instead``, unless a cancel or an unconfirmed stop forbids another run; else end."""
-    if record.has_reserved or record.budgeted:
+    if isinstance(instead, Backoff):
+        waits.forget_unjournalled(tx, record)  # or it would be offered room that it cannot use
+    # One that is unloaded was offered no room, or it would have had to ask again.
+    if record.has_reserved or (record.budgeted and not isinstance(instead, Unload)):
         accounts.release_all(tx, record)
     if isinstance(instead, Unload) and record.cancel_requested_at is not None and instead.cleans_up:
         cancel.stop_if_unattended(tx, tx.apply(record, instead))

@@ -33,6 +33,9 @@ def pause(tx: Transaction, task: TaskRow) -> TaskRow:
         tx.adjust(each, pause_root=True)
     event = Pause(uptime.at(tx, tx.now))
     waits.end_admissions(tx, [tx.apply(each, event) for each in family if not each.paused])
+    for each in family:
+        if each.budgeted and each.has_waits:
+            accounts.review_budgets(tx, each)  # it may have been offered room that others can use
     return tx.latest(task)
 
 
@@ -82,6 +85,11 @@ def inherit(tx: Transaction, draft: TaskRow) -> TaskRow:
         fields.update(first_try=old.first_id, pause_root=old.pause_root)
         paused = old.pause_root or _paused_above(tx, draft) is not None
         budgeted = any(account.budget for account in book.path(old))
+        if not draft.attached:
+            # Whoever retries it may not know that it has no room.
+            for account in (told := [each for each in book.path(old) if each.told]):
+                account.told = False
+            book.changed(*told)
     if paused:
         fields["paused_at"] = tx.now
     if budgeted:

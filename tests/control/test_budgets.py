@@ -306,3 +306,96 @@ async def test_pruning_a_child_changes_no_total(sim):
     async with sim.open_host() as host:
         await host.maintenance(apply=True)
         assert (len(await host.list()), await host.usage(handle.id)) == (2, {"usd": 2})
+
+
+@creche.task(resume=True)
+async def queue_up(ctx) -> list:
+    """The first child reserves all that there is, and the others wait behind it in order."""
+    ids = []
+    for seconds in (HOUR, 1, 1):
+        ids.append((await ctx.spawn(spender(1, usd=0, reserve=5, seconds=seconds))).id)
+        await trio.sleep(1)
+    return ids
+
+
+async def test_room_that_a_step_cannot_use_for_its_own_budget_goes_to_the_next(sim):
+    async with sim.open_host(tasks=[queue_up, spender], deps=Effects()) as host:
+        await start(host, queue_up(), budget={"usd": 5})
+        await sim.advance(600)
+        third, second, _, root = await host.list()
+        await host.set_budget(second.task_id, {"usd": 1})
+        await host.set_budget(root.task_id, {"usd": 10})
+        await sim.advance(30)
+        assert (await host.get(third.task_id)).status == "succeeded"
+
+
+async def test_room_that_was_offered_to_a_task_which_is_then_paused_goes_to_the_next(sim):
+    tasks = [queue_up, spender]
+    async with sim.open_host(tasks=tasks, deps=Effects()) as host:
+        await start(host, queue_up(), budget={"usd": 5})
+        await sim.advance(600)
+        third, second, first, root = await host.list()
+        await host.set_budget(root.task_id, {"usd": 0})
+        await host.cancel(first.task_id)
+    async with sim.open_host() as host:
+        await host.set_budget(root.task_id, {"usd": 5})
+        await host.pause(second.task_id)
+    async with sim.open_host(tasks=tasks, deps=Effects()) as host:
+        await sim.advance(30)
+        assert (await host.get(third.task_id)).status == "succeeded"
+
+
+async def test_a_task_that_timed_out_in_the_queue_for_a_budget_keeps_no_other_waiting(sim):
+    @creche.task(timeout=5, retry=creche.Retry(2, backoff=HOUR))
+    async def impatient(ctx):
+        await spender.fn(ctx, 1, reserve=5)
+
+    @creche.task
+    async def parent(ctx):
+        for call in (spender(1, 0, 5, seconds=HOUR), impatient(), spender(1, 0, 5)):
+            await ctx.spawn(call)
+            await trio.sleep(1)
+
+    async with sim.open_host(tasks=[parent, impatient, spender], deps=Effects()) as host:
+        handle = await start(host, parent(), budget={"usd": 5})
+        await sim.advance(30)
+        await host.set_budget(handle.id, {"usd": 10})
+        await sim.advance(5)
+        assert (await host.list())[0].status == "succeeded"
+        host.stop()
+
+
+@pytest.mark.parametrize(("outers", "inner", "notices"), [(2, 6, 1), (1, 6, 0), (2, 3, 0)])
+async def test_the_session_is_told_if_steps_wait_for_each_others_reservations(
+    sim, outers, inner, notices
+):
+    @creche.task
+    async def body(ctx):
+        async def outer(_):
+            await trio.sleep(1)
+            async with trio.open_nursery() as nursery:
+                for n in (1, 2, 3):
+                    nursery.start_soon(
+                        lambda n=n: ctx.step("inner", trio.sleep, n, reserve={"usd": inner})
+                    )
+
+        async with trio.open_nursery() as nursery:
+            for n in range(outers):
+                nursery.start_soon(lambda n=n: ctx.step("outer", outer, n, reserve={"usd": 5}))
+
+    async with sim.open_host(tasks=[body]) as host:
+        handle = await start(host, body(), budget={"usd": 10})
+        await sim.advance(100)
+        assert len(await told(host)) == notices
+        await host.set_budget(handle.id, {"usd": 20})
+        await handle.result()
+
+
+async def test_the_session_is_told_again_if_a_retry_has_no_room(sim):
+    async with sim.open_host(tasks=TASKS, deps=Effects()) as host:
+        chat, old = host.session("s"), await start(host, spender(2), budget={"usd": 1})
+        await chat.ack(await anext(chat.inbox()))
+        await old.cancel()
+        new = await host.retry(old.id)
+        await sim.advance(1)
+        assert [notice.task_id for notice in await told(host)] == [new.id]
