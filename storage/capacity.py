@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import json
 from collections.abc import Iterator
 
 from creche.model.reports.capacity import HostReport, LaneReport
@@ -44,12 +45,17 @@ def of_lanes(db: Source, ledger: Ledger) -> list[LaneReport]:
         ):
             working[lane] += at_work
             returning[lane] += woken
+    slots = collections.Counter[str]()
+    for host_id, declared in db.execute("SELECT host_id, slots FROM hosts"):
+        if any(host.host_id == host_id for host in serving):
+            slots.update(json.loads(declared))
+    shared = dict(db.execute("SELECT lane, min(slots) FROM shared_lanes GROUP BY lane"))
     reports = []
     for name in sorted({*_lanes_with_queues(db), *(n for host in serving for n in host.lanes)}):
         [(queued, created_at)] = db.execute(
             f"""
-            SELECT (SELECT count(*) {_QUEUE} AND lane = ?1),
-                (SELECT created_at {_QUEUE} AND lane = ?1 ORDER BY priority DESC, seq LIMIT 1)
+            SELECT queued, (SELECT created_at FROM tasks WHERE seq = oldest)
+            FROM (SELECT count(*) AS queued, min(seq) AS oldest {_QUEUE} AND lane = ?)
             """,
             (name,),
         )
@@ -57,9 +63,11 @@ def of_lanes(db: Source, ledger: Ledger) -> list[LaneReport]:
             LaneReport(
                 name=name,
                 hosts=tuple(host.host_id for host in serving if name in host.lanes),
+                slots=shared.get(name, slots[name]),
+                shared=name in shared,
                 working=working[name],
                 queued=queued + returning[name],
-                next_created_at=created_at,
+                oldest_created_at=created_at,
             )
         )
     return reports

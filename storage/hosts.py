@@ -32,8 +32,8 @@ class Incarnation:
 def register(tx: Transaction, host: Incarnation) -> None:
     abilities = (json.dumps(sorted(able)) for able in (host.definitions, host.lanes, host.backings))
     tx.write(
-        "INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        (host.host_id, host.pid, host.birth, host.seen_at, *abilities),
+        "INSERT INTO hosts VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (host.host_id, host.pid, host.birth, host.seen_at, *abilities, json.dumps(tx.lanes.slots)),
     )
     tx.lanes.shared.declare(tx)
     tx.lanes.review(tx)
@@ -62,7 +62,8 @@ def registered(db: Source) -> list[Incarnation]:
             backings=json.loads(backings),
         )
         for host_id, pid, birth, seen_at, definitions, lanes, backings in db.execute(
-            "SELECT * FROM hosts ORDER BY host_id"
+            "SELECT host_id, pid, birth, seen_at, definitions, lanes, backings FROM hosts"
+            " ORDER BY host_id"
         )
     ]
 

@@ -6,6 +6,8 @@ import itertools
 import json
 from collections.abc import Iterator, Mapping
 
+import attrs
+
 from creche.model import session_keys
 from creche.model.enums import ACTIVE, Runtime, Scope, Status
 from creche.model.errors import StorageError
@@ -26,7 +28,7 @@ from creche.model.reports.status import LISTED, StatusReport, Summary
 from creche.model.settings import Settings
 from creche.model.task import Owner, TaskRecord
 from creche.model.validation import millis
-from creche.storage import flows, host_locks, hosts, wait_reports
+from creche.storage import flows, host_locks, hosts, usage_reports, wait_reports
 from creche.storage.db import rows
 from creche.storage.db.ledger import Ledger, Source
 from creche.storage.tasks.retention import IRREGULAR
@@ -122,7 +124,13 @@ def status(db: Source, now: int, settings: Settings, ledger: Ledger) -> StatusRe
     overdue = sum(count for _, code, count in counts if code is AuditCode.LOST)
     retained = max(0, totals.by_status[Status.LOST] - overdue)
     found = rules.tally(FindingKind.TASK, [*counts, (Severity.WARN, AuditCode.LOST, retained)])
-    return statuses.report(totals, found, retained, _current(db, now, settings))
+    report = statuses.report(totals, found, retained, _current(db, now, settings))
+    named = filter(None, (*report.active, *report.recent, report.focus))
+    return attrs.evolve(
+        report,
+        usage=usage_reports.of_owner(db, None),
+        task_usage=usage_reports.of_tasks(db, (task.task_id for task in named)),
+    )
 
 
 def _count_stranded(
@@ -153,7 +161,7 @@ def _count_stranded(
 
 
 def board(db: Source, now: int, settings: Settings, ledger: Ledger, owner: Owner) -> str:
-    window = _window(now, settings)
+    window, spent = _window(now, settings), usage_reports.of_owner(db, owner)
     own = f"WHERE scope_kind = ?3 AND owner_key = ?4 AND ({rows.IS_ACTIVE} OR {_JUST_ENDED})"
     [(active, total)] = db.execute(
         f"SELECT sum({rows.IS_ACTIVE}), count(*) FROM tasks {own}", (*window, *owner)
@@ -163,13 +171,14 @@ def board(db: Source, now: int, settings: Settings, ledger: Ledger, owner: Owner
         tasks = list(rows.select(db, f"{own} {order}", (*window, *owner, wording.ENTRIES)))
         found = wait_reports.of_tasks(db, ledger, now, (task.task_id for task in tasks))
         waiting = {task_id: report.description for task_id, report in found.items()}
-        return wording.listing(tasks, waiting, wording.Counts(active, total), now)
+        usage = usage_reports.of_tasks(db, waiting)
+        return wording.listing(tasks, waiting, usage, wording.Counts(active, total), spent, now)
     agent = session_keys.agent_of(owner.key) if owner.scope is Scope.SESSION else None
     count = "SELECT count(*) FROM tasks WHERE agent_id = ?3 AND"
     [(active, recent)] = db.execute(
         f"SELECT ({count} {_ACTIVE}), ({count} {_RECENT})", (*window, agent)
     )
-    return wording.all_clear(wording.Counts(active, active + recent))
+    return wording.all_clear(wording.Counts(active, active + recent), spent)
 
 
 def _deadlines(now: int, settings: Settings) -> tuple[int, ...]:

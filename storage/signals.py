@@ -190,7 +190,11 @@ def send(
     )
     if to is not None and to.prompt is not None:
         shown = plain_text(value)
-        tx.apply(task, Signalled("answered", f"{to.name} ({to.short_id}), through {via}: {shown}"))
+        which = f"{to.name} ({to.short_id})"
+        # Among several open questions, the order of the history does not say which this was.
+        if len(questions(tx, tx.now, task_id=task.task_id, prompted=True, limit=2)) > 1:
+            which += f' "{text.brief(to.prompt, _WORDS)}"'
+        tx.apply(task, Signalled("answered", f"{which}, through {via}: {shown}"))
     else:
         tx.apply(task, Signalled("signal", f"{name}, through {via}"))
     if to is not None:

@@ -33,7 +33,8 @@ _QUERY = f"""
     WITH chosen AS MATERIALIZED (
         SELECT task_id, holder, waiting_on, waiting_for, wake_at, lane, attempt,
             iif({UNLOADED} OR {REQUEUED_PARKED}, {NO_WAIT_ENDED}, FALSE), {UNLOADED},
-            unreadable IS NOT NULL, verdict IS NULL AND cancel_requested_at IS NULL
+            unreadable IS NOT NULL, paused_at IS NOT NULL,
+            verdict IS NULL AND cancel_requested_at IS NULL
         FROM json_each(?2) CROSS JOIN tasks ON task_id = value
         WHERE {rows.IS_ACTIVE} AND (?3 IS NULL OR +scope_kind = ?3 AND +owner_key = ?4))
     SELECT chosen.*, seq, wait_id, kind, name, deadline, prompt, schema, created_at
@@ -83,4 +84,5 @@ def _report(joined: Sequence[Sequence[Any]], now: int, dead: set[str]) -> WaitRe
                     deadline=deadline,
                 )
             )
-    return wording.report(task, [*waits.values()], questions, now, host_dead=task.holder in dead)
+    since, host_dead = max((row[-1] for row in open_rows), default=None), task.holder in dead
+    return wording.report(task, [*waits.values()], questions, now, since=since, host_dead=host_dead)

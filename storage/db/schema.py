@@ -384,6 +384,8 @@ CREATE INDEX waits_by_address ON waits (address, task_id, state) WHERE address I
 CREATE INDEX waits_by_short_id ON waits (substr(wait_id, -8)) WHERE kind = 'signal';
 CREATE INDEX waits_asking ON waits (seq) WHERE kind = 'signal' AND state = 'open';
 CREATE INDEX waits_prompted ON waits (seq) WHERE prompt IS NOT NULL AND state = 'open';
+-- For operators to read: the slots of each of a host's lanes, but for the remote ones.
+ALTER TABLE hosts ADD COLUMN slots TEXT NOT NULL DEFAULT '{}';
 CREATE INDEX tasks_blocked ON tasks (created_at) WHERE terminal_outcome = 'blocked';
 
 CREATE TABLE signal_keys (

@@ -10,16 +10,13 @@ import sys
 import httpx
 import pytest
 import trio
-from web_tools import TASKS, ask, fail, family, make_a_finding, say, until_waiting
+from web_tools import TASKS, ask, fail, family, say, until_waiting
 
 import creche
 import creche.cli
-from creche.integrations.web import create_app, json_views, serve
+from creche.integrations.web import app, create_app, serve
 
-ROUTES = [
-    *(("GET", name) for name in ("overview", "audit", "tasks", "task")),
-    *(("POST", name) for name in ("cancel", "answer")),
-]
+ROUTES = [*(("GET", f.__name__) for f in app.READS), *(("POST", f.__name__) for f in app.ACTIONS)]
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # to load the system's takes longer than a test
 
 
@@ -113,9 +110,9 @@ async def test_a_bad_request_is_told_what_is_wrong(web):
         (b"{", "not valid JSON"),
         (b"\xff\xfe\xfd", "not valid JSON"),
         (b"[" * 60_000, "not valid JSON"),
-        (b"[]", "object of strings: id"),
-        (b'{"id": 7}', "object of strings: id"),
-        (b'{"id": " "}', "token"),
+        (b"[]", "object of strings"),
+        (b'{"id": 7}', "object of strings"),
+        (b'{"id": " "}', "id is required"),
         (b'{"id": "\\ud800"}', "token"),
     ]:
         response = await web.post("api/cancel", content=content)
@@ -127,47 +124,50 @@ async def test_a_bad_request_is_told_what_is_wrong(web):
     assert (await web.get("api/cancel")).status_code == 405
 
 
-async def test_the_list_puts_questions_and_active_tasks_first_and_can_be_filtered(web, host):
-    await host.session("chat").spawn(ask(), label="Deploy")
-    await until_waiting(host)
-    await host.lifecycle.create_queued(runtime="cron", task="Nightly backup", run_id="r")
-    await finish(host, fail("disk on fire"), "Index")
-    await finish(host, say(), "Weekly backup", session="other")
-
-    assert await titles(web) == ["Deploy", "Nightly backup", "Weekly backup", "Index"]
-    assert await titles(web, show="Asking") == ["Deploy"]
-    assert await titles(web, show="active") == ["Deploy", "Nightly backup"]
-    assert await titles(web, show="failures") == await titles(web, q="FIRE") == ["Index"]
-    assert await titles(web, q=" backup  OTHER ") == ["Weekly backup"]
-    assert await titles(web, q="backup", runtime="Cron") == ["Nightly backup"]
-    counts = {"running": 1, "queued": 1, "succeeded": 1, "failures": 1, "cancelled": 0, "all": 4}
-    assert await get(web, "overview") == counts
+async def test_no_route_fails_on_a_missing_or_odd_parameter(web, host):
+    task = await finish(host, fail("no"), "Index")
+    names = ["id", "start", "before", "after", "of", "name", "range", "show", "scope", "budget"]
+    for method, route in ROUTES:
+        for value in (None, task.task_id, "-1", "9" * 18, "\0é"):
+            given = {} if value is None else dict.fromkeys(names, value)
+            sent = {"params": given} if method == "GET" else {"json": given}
+            response = await web.request(method, f"api/{route}", **sent)
+            assert response.status_code in (200, 400, 404, 409), (route, value)
 
 
-async def test_long_lists_are_cut_and_say_so_but_filters_find_any_task(web, host, monkeypatch):
-    for name, bound in {"_ROWS": 2, "_TREE": 2}.items():
-        monkeypatch.setattr(json_views, name, bound)
-    flow = await host.session("chat").create_flow("Many")
-    ended = [await (await flow.spawn(say("x" * 99_999), label=f"n{n}")).wait() for n in range(5)]
-
-    response = await web.get("api/tasks")
-    assert (len(response.json()["tasks"]), response.json()["more"]) == (2, True)
-    assert len(response.content) < 2000
-    assert await titles(web, q="n0") == ["n0"]
-    assert await titles(web, q=ended[0].short_id.upper()) == ["n0"]
-    page = await get(web, "task", id=ended[4].task_id)
-    assert ([row["title"] for row in page["tree"]], page["cut"]) == (["n0", "n1", "n4"], 2)
-    assert len(page["history"]) == 2 < page["events"]
+async def test_a_long_summary_makes_no_long_row(web, host):
+    await finish(host, say("x" * 99_999), "Long")
+    assert len((await web.get("api/tasks")).content) < 1000
 
 
-async def test_an_old_question_is_not_hidden_by_newer_work(web, host, monkeypatch):
-    monkeypatch.setattr(json_views, "_ROWS", 2)
-    await host.session("chat").spawn(ask(), label="Deploy")
-    for _ in range(4):
-        await host.session("chat").spawn(family(), label="Nap")
-    await until_waiting(host, 5)
-    assert await titles(web, show="asking") == ["Deploy"]
-    assert await titles(web) == await titles(web, show="Running") == ["Deploy", "Nap"]
+async def test_a_reported_task_has_a_page_with_its_summary_as_its_result(web, host):
+    await host.lifecycle.create_running(runtime="cron", task="Tick", run_id="r")
+    assert (await web.get("api/value?id=r&of=result")).status_code == 409
+    await host.lifecycle.complete("r", terminal_summary="Tock")
+    assert (await get(web, "value", id="r", of="result"))["lines"] == [[0, None, "string", "Tock"]]
+    assert [row["title"] for row in (await get(web, "family", id="r"))["tasks"]] == ["Tick"]
+
+
+async def test_only_the_regular_files_inside_a_tasks_folder_are_served(state, nursery, tmp_path):
+    (outside := tmp_path / "outside.txt").write_text("private")
+
+    @creche.task
+    async def write(ctx) -> None:
+        (ctx.artifacts / "page.html").write_text("<p>")
+        (ctx.artifacts / "link").symlink_to(outside)
+        (ctx.artifacts / "up").symlink_to(tmp_path)
+
+    async with (
+        creche.open_host(state, tasks=[write]) as host,
+        client_of(await nursery.start(serve, host)) as web,
+    ):
+        task_id = (await finish(host, write(), "Write")).task_id
+        assert (await get(web, "files", id=task_id))["files"] == [{"name": "page.html", "size": 3}]
+        page = await web.get("api/file", params={"id": task_id, "name": "page.html"})
+        assert (page.text, page.headers["content-type"]) == ("<p>", "application/octet-stream")
+        for name in ("link", "up/outside.txt", "../../ledger.sqlite", str(outside), ""):
+            response = await web.get("api/file", params={"id": task_id, "name": name})
+            assert response.status_code == 404, name
 
 
 async def test_a_search_takes_any_case_and_no_wildcards_and_keeps_to_its_session(host):
@@ -191,30 +191,11 @@ async def test_a_search_takes_any_case_and_no_wildcards_and_keeps_to_its_session
         await host.list(text="a " * 101)
 
 
-async def test_the_audit_of_a_large_ledger_waits_to_be_asked_for(web, host, monkeypatch):
-    await make_a_finding(host, "Stray")
-    [finding] = (await get(web, "audit"))["findings"]
-    assert (finding["title"], finding["code"]) == ("Stray", "delivery_failed")
-    monkeypatch.setattr(json_views, "_SMALL_LEDGER", 0)
-    assert await get(web, "audit") == {"large": True, "found": 1, "findings": []}
-    assert (await get(web, "audit", insist=""))["findings"] == [finding]
-
-
-async def test_a_flow_can_be_shown_with_no_task_and_a_task_with_no_flow(web, host):
-    flow = await host.session("chat").create_flow("Plan")
-    await flow.set_waiting(blocked_summary="No budget")
-    page = await get(web, "task", id=flow.id)
-    assert (page["flow"]["state"], page["account"], page["tree"]) == ("blocked", "No budget", [])
-    await host.lifecycle.create_running(runtime="cron", task="Tick", run_id="r")
-    page = await get(web, "task", id="r")
-    assert (page["flow"], [row["title"] for row in page["tree"]]) == (None, ["Tick"])
-
-
 async def test_a_second_click_does_not_answer_the_next_question(web, host):
     task = await host.session("chat").spawn(ask(times=2))
     await until_waiting(host)
     [question] = (await get(web, "task", id=task.id))["questions"]
-    answer = {"question": question["id"], "value": "true"}
+    answer = {"question": question["id"], "task": task.id, "value": "true"}
     assert (await web.post("api/answer", json=answer | {"value": "7"})).status_code == 400
     assert [(await web.post("api/answer", json=answer)).status_code for _ in "12"] == [200, 409]
     await until_waiting(host, 2)
@@ -243,7 +224,15 @@ async def test_allowed_hosts_must_be_a_list(host):
         create_app(host, token="x" * 16, allowed_hosts="example.com")
 
 
+def test_the_command_refuses_a_directory_with_no_ledger_and_makes_none(state, capsys):
+    assert creche.cli.main(["web", "--state-dir", str(state)]) == 1
+    assert f"there is no ledger in {state}" in capsys.readouterr().err
+    assert not state.exists()
+
+
 def test_the_command_names_a_port_that_it_cannot_use(state, capsys):
+    with creche.Client(state) as client:
+        client.list()
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for port, words in [(taken.getsockname()[1], "already in use"), (65536, "0 to 65535")]:
             assert creche.cli.main(["web", "--port", str(port), "--state-dir", str(state)]) == 1
@@ -266,11 +255,10 @@ async def test_the_command_answers_a_task_while_no_host_runs_it_and_ends_at_ctrl
             break
     async with process.stdout, client_of(address.decode()) as web:
         assert web.base_url.host == "127.0.0.1"
-        assert await titles(web, show="asking") == ["Deploy"]
-        [question] = (await get(web, "task", id=task.id))["questions"]
-        answer = {"question": question["id"], "value": "true"}
+        [question] = (await get(web, "questions"))["questions"]
+        answer = {"question": question["id"], "task": task.id, "value": "true"}
         assert (await web.post("api/answer", json=answer)).status_code == 200
-        assert await titles(web, show="asking") == []
+        assert (await get(web, "questions"))["questions"] == []
         process.send_signal(signal.SIGINT)
         assert (await process.wait(), await process.stdout.receive_some()) == (130, b"")
 

@@ -133,9 +133,15 @@ async def test_a_lane_counts_who_works_and_who_waits(host):
     [me] = await host.hosts()
     assert (me.alive, me.tasks_held, me.lanes) == (True, 1, ("default", "gpu"))
     default, gpu = await host.lanes()
-    assert (default.working, default.queued, default.next_created_at) == (0, 0, None)
+    assert (default.working, default.queued, default.oldest_created_at) == (0, 0, None)
     assert (gpu.name, gpu.hosts, gpu.working, gpu.queued) == ("gpu", (me.host_id,), 1, 2)
-    assert gpu.next_created_at == (await host.get(second.id)).created_at
+    assert gpu.oldest_created_at == (await host.get(second.id)).created_at
+
+
+async def test_slots_add_up_over_hosts_unless_the_lane_is_shared(host, open_host):
+    async with open_host(tasks=[end], lanes={"default": 5, "gpu": creche.Lane(1, shared=True)}):
+        lanes = [(lane.name, lane.slots, lane.shared) for lane in await host.lanes()]
+    assert lanes == [("default", 1005, False), ("gpu", 1, True)]
 
 
 async def test_throughput_counts_each_ending_in_its_period(host):

@@ -47,7 +47,12 @@ async def family(ctx, *generations: int) -> None:
     await ctx.sleep("nap", 3600)
 
 
-TASKS = [ask, ask_all, say, fail, family]
+@creche.task
+async def blocked(ctx) -> None:
+    raise creche.Blocked("It needs a key.")
+
+
+TASKS = [ask, ask_all, say, fail, family, blocked]
 
 
 async def make_a_finding(host, title):

@@ -1,7 +1,8 @@
 """The routes: the page's files, which hold no data, and the JSON that they ask for."""
 
 import json
-from collections.abc import Sequence
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from importlib import resources
 from typing import Any
 
@@ -9,12 +10,65 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
 import creche
-from creche.integrations.web import auth, json_views
+from creche.integrations.web import (
+    actions,
+    auth,
+    ledger_pages,
+    output,
+    task_list,
+    task_page,
+    values,
+)
+from creche.integrations.web.parameters import Parameters
+from creche.integrations.web.rows import Json
+
+Handler = Callable[[creche.Host[Any], Parameters], Awaitable[Json | Response]]
+
+#: Each is served at ``api/`` and its own name.
+READS: Sequence[Handler] = (
+    ledger_pages.audit,
+    ledger_pages.capacity,
+    ledger_pages.flows,
+    ledger_pages.jobs,
+    ledger_pages.notices,
+    ledger_pages.overview,
+    ledger_pages.questions,
+    ledger_pages.throughput,
+    output.file,
+    output.files,
+    output.stream,
+    output.whole_stream,
+    task_list.retryable,
+    task_list.tasks,
+    task_page.descendants,
+    task_page.family,
+    task_page.history,
+    task_page.steps,
+    task_page.task,
+    values.value,
+    values.whole_value,
+)
+ACTIONS: Sequence[Handler] = (
+    actions.answer,
+    actions.cancel,
+    actions.cancel_flow,
+    actions.dismiss,
+    actions.pause,
+    actions.pause_job,
+    actions.recover,
+    actions.redeliver,
+    actions.retry,
+    actions.retry_many,
+    actions.run_job,
+    actions.set_budget,
+    actions.unpause,
+    actions.unpause_job,
+)
 
 _MAX_BODY = 64 * 1024
 _MEDIA = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -29,43 +83,28 @@ def create_app(
 ) -> ASGIApp:
     """An ASGI app to mount at any path, and to serve on the loop that opened ``host``.
 
-    Whoever has ``token`` can see, cancel and answer every session's tasks. ``allowed_hosts`` are
+    Whoever has ``token`` can see and control every session's tasks. ``allowed_hosts`` are
     the names, without ports, by which a browser may reach it.
     """
     if isinstance(allowed_hosts, str):
         raise creche.InvalidInput(f"allowed_hosts must be a list, such as [{allowed_hosts!r}]")
 
-    async def overview(request: Request) -> Response:
-        return JSONResponse(await json_views.overview(host))
+    def route(handle: Handler, method: str) -> Route:
+        async def endpoint(request: Request) -> Response:
+            if method == "POST":
+                given = Parameters.of_body(await request.body())
+            else:
+                given = Parameters(request.query_params)
+            answer = await handle(host, given)
+            if isinstance(answer, Response):
+                return answer
+            # Ages are worked out from the server's time, since the browser's clock may be wrong.
+            answer["now"] = time.time_ns() // 1_000_000
+            return Response(json.dumps(answer), media_type="application/json")
 
-    async def audit(request: Request) -> Response:
-        return JSONResponse(await json_views.audit(host, insist="insist" in request.query_params))
+        return Route(f"/{handle.__name__}", endpoint, methods=[method])
 
-    async def tasks(request: Request) -> Response:
-        asked = request.query_params
-        filters = (asked.get(name, "").strip() for name in ("show", "runtime", "q"))
-        return JSONResponse(await json_views.tasks(host, *filters))
-
-    async def task(request: Request) -> Response:
-        return JSONResponse(await json_views.task(host, request.query_params.get("id", "")))
-
-    async def cancel(request: Request) -> Response:
-        [task_id] = await _fields(request, "id")
-        result = await host.cancel(task_id, reason="Cancelled from the web page.")
-        if not result:
-            raise (creche.Conflict if result.found else creche.NotFound)(result.reason)
-        return JSONResponse({})
-
-    async def answer(request: Request) -> Response:
-        # The value comes as JSON text, since a browser would round a large integer.
-        question, value = await _fields(request, "question", "value")
-        await host.answer(question, _parsed(value, "the answer"), via="the web page")
-        return JSONResponse({})
-
-    api = [
-        *(Route(f"/{read.__name__}", read) for read in (overview, audit, tasks, task)),
-        *(Route(f"/{act.__name__}", act, methods=["POST"]) for act in (cancel, answer)),
-    ]
+    api = [*(route(read, "GET") for read in READS), *(route(act, "POST") for act in ACTIONS)]
     app = Starlette(
         routes=[
             *_files(),
@@ -85,23 +124,9 @@ def _files() -> list[Route]:
             Response(file.read_bytes(), media_type=media),
             methods=["GET"],
         )
-        for file in resources.files("creche.integrations.web").iterdir()
+        for file in resources.files("creche.integrations.web").joinpath("static").iterdir()
         if (media := _MEDIA.get(file.name.rpartition(".")[2]))
     ]
-
-
-async def _fields(request: Request, *names: str) -> list[str]:
-    body = _parsed(await request.body(), "the body")
-    if not isinstance(body, dict) or not all(isinstance(body.get(name), str) for name in names):
-        raise creche.InvalidInput(f"the body must be an object of strings: {', '.join(names)}")
-    return [body[name] for name in names]
-
-
-def _parsed(text: str | bytes, subject: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise creche.InvalidInput(f"{subject} is not valid JSON: {error}") from error
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -137,6 +137,9 @@ def _task(task: TaskRecord) -> dict[str, Any]:
 
 _flow_fields = _fields(*_names(FlowRecord))
 _summary_fields = _fields(*_names(Summary))
+_status_fields = _fields(
+    "headline", "issues", *(name for name in _names(StatusReport) if not name.endswith("usage"))
+)
 _audit_fields = _fields(*_names(AuditSummary))
 _chunk_fields = _fields("cursor", "step", "restart")
 _step_fields = _fields(*(name for name in _names(StepRecord) if name != "value"))
@@ -151,6 +154,16 @@ def _step(step: StepRecord) -> dict[str, Any]:
 def _summary(summary: Summary) -> dict[str, Any]:
     # OpenClaw has no such count, so its key is there only when it matters.
     return {key: n for key, n in _summary_fields(summary).items() if n or key != "blocked"}
+
+
+def _status(report: StatusReport) -> dict[str, Any]:
+    shape = _status_fields(report)
+    if report.usage:
+        shape["usage"] = dict(report.usage)
+    for task in filter(None, (*shape["active"], *shape["recent"], shape.get("focus"))):
+        if usage := report.task_usage.get(task["taskId"]):
+            task["usage"] = dict(usage)
+    return shape
 
 
 def _flow(flow: FlowRecord) -> dict[str, Any]:
@@ -175,7 +188,7 @@ _SHAPES: Mapping[type, Callable[[Any], dict[str, Any]]] = {
     Chunk: lambda chunk: _chunk_fields(chunk) | {"value": chunk.value},
     Question: _fields("short_id", *_names(Question)),
     Undelivered: _fields("why", *_names(Undelivered)),
-    StatusReport: _fields("headline", "issues", *_names(StatusReport)),
+    StatusReport: _status,
     **{
         kind: _fields(*_names(kind))
         for kind in (

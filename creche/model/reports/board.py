@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from creche.model import notices, text
+from creche.model import amounts, notices, text
 from creche.model.enums import Runtime, Status, TerminalOutcome
 from creche.model.task import TaskRow
 
 ENTRIES = 5
+Usage = Mapping[str, float]
 
 _TITLE_LIMIT = 80
 _DETAIL_LIMIT = 120
@@ -41,24 +42,35 @@ class Counts(NamedTuple):
 
 
 def listing(
-    tasks: Sequence[TaskRow], waiting: Mapping[str, str | None], counts: Counts, now: int
+    tasks: Sequence[TaskRow],
+    waiting: Mapping[str, str | None],
+    usage: Mapping[str, Usage],
+    counts: Counts,
+    spent: Usage,
+    now: int,
 ) -> str:
-    """``waiting`` has the `WaitReport.description` of each task, by its id."""
-    lines = ["📋 Tasks", f"Current session: {counts}"]
+    """``waiting`` and ``usage`` are by task id, and ``spent`` is the whole session's."""
+    lines = ["📋 Tasks", f"Current session: {counts}", *_used("Session has used", spent)]
     for number, task in enumerate(tasks, start=1):
         title = text.brief(task.label or task.task, _TITLE_LIMIT) or "Background task"
         lines += ["", f"{number}. {_ICONS[_state(task)]} {title}"]
         lines += [f"   {line}" for line in _entry(task, waiting[task.task_id], now) if line]
+        lines += _used("   used", usage.get(task.task_id, {}))
     if more := counts.total - len(tasks):
         lines += ["", f"+{more} more recent task{'s' if more > 1 else ''}"]
     return "\n".join(lines)
 
 
-def all_clear(agent: Counts) -> str:
+def all_clear(agent: Counts, spent: Usage) -> str:
     lines = ["📋 Tasks", "All clear: this session has no active or recent tasks."]
+    lines += _used("Session has used", spent)
     if agent.total:
         lines.append(f"Agent-local: {agent}")
     return "\n".join(lines)
+
+
+def _used(subject: str, usage: Usage) -> list[str]:
+    return [f"{subject} {text.brief(amounts.in_words(usage), _DETAIL_LIMIT)}"] if usage else []
 
 
 def _state(task: TaskRow) -> str:

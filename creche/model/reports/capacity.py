@@ -33,8 +33,11 @@ class LaneReport:
     name: str
     #: The ids of the live hosts that run tasks in it.
     hosts: tuple[str, ...]
+    #: Their slots in all or, if it is ``shared``, their common limit. A remote lane has none.
+    slots: int
+    shared: bool
     #: The tasks that have a slot on a live host.
     working: int
-    #: The tasks that wait for a slot, and when the next of them in line was spawned.
+    #: The tasks that wait for a slot, and when the oldest of them was spawned.
     queued: int
-    next_created_at: int | None
+    oldest_created_at: int | None

@@ -7,6 +7,7 @@ from typing import final
 
 import attrs
 
+from creche.model.amounts import in_words
 from creche.model.enums import ACTIVE, FAILURES, Runtime, Status
 from creche.model.reports.audit import AuditSummary
 from creche.model.task import TaskRecord
@@ -67,6 +68,10 @@ class StatusReport:
     recent: tuple[TaskRecord, ...]
     #: The one task to mention. A recent failure is that only when nothing is active.
     focus: TaskRecord | None
+    #: What all sessions have been charged, by unit.
+    usage: Mapping[str, float] = attrs.field(factory=dict)
+    #: By id, the same for those of the tasks above that have been charged, with their descendants.
+    task_usage: Mapping[str, Mapping[str, float]] = attrs.field(factory=dict)
 
     @property
     def issues(self) -> int:
@@ -78,10 +83,11 @@ class StatusReport:
         summary, errors = self.summary, self.audit.errors
         warnings = self.audit.warnings - self.retained_lost
         found = f"{_count(errors, 'error')} · {warnings} warn" if errors or warnings else "clean"
+        spent = f" · used {in_words(self.usage)}" if self.usage else ""
         return (
             f"{summary.active} active · {summary.by_status[Status.QUEUED]} queued · "
             f"{summary.by_status[Status.RUNNING]} running · {_count(self.issues, 'issue')} · "
-            f"audit {found} · {summary.total} tracked"
+            f"audit {found} · {summary.total} tracked{spent}"
         )
 
 

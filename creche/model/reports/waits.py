@@ -12,6 +12,8 @@ from creche.model.reports.board import span
 from creche.model.task import TaskRecord
 from creche.model.waits import Question, Wait
 
+_URGENCY = {Waiting.SIGNAL: 0, Waiting.PAUSE: 1, Waiting.BUDGET: 2}
+
 
 @final
 @attrs.frozen(kw_only=True)
@@ -27,6 +29,8 @@ class WaitReport:
     waits: tuple[Wait, ...] = ()
     #: Those of them that a signal or an answer would end.
     questions: tuple[Question, ...] = ()
+    #: When the newest of its waits began, in epoch milliseconds.
+    since: int | None = None
 
 
 class WaitColumns(NamedTuple):
@@ -43,6 +47,7 @@ class WaitColumns(NamedTuple):
     at_rest: bool
     unloaded: bool
     declined: bool
+    paused: bool
 
 
 def report(
@@ -51,6 +56,7 @@ def report(
     questions: Sequence[Question],
     now: int,
     *,
+    since: int | None,
     host_dead: bool,
 ) -> WaitReport:
     return WaitReport(
@@ -59,6 +65,7 @@ def report(
         host_dead=host_dead,
         waits=tuple(waits),
         questions=tuple(questions),
+        since=since,
     )
 
 
@@ -84,13 +91,20 @@ def _describe(task: WaitColumns, waits: Sequence[Wait], now: int) -> str | None:
     parked_on_host = task.holder is not None and task.waiting_on not in (None, Waiting.LANE)
     if not (waits and (task.at_rest or parked_on_host)):
         return describe_wait(task, now)
-    # Someone can act on a question, so that comes first, and then whatever ends soonest.
-    first = min(waits, key=lambda w: (w.on is not Waiting.SIGNAL, w.deadline is None, w.deadline))
+    # What someone can act on comes first, and then whatever ends soonest.
+    first = min(waits, key=lambda w: (_URGENCY.get(w.on, 3), w.deadline is None, w.deadline))
     said, others = _words(task, first.on, first.name, first.deadline, now), len(waits) - 1
     return f"{said} (+{others} more wait{'s' if others > 1 else ''})" if others else said
 
 
 def _words(
+    task: TaskRecord | WaitColumns, on: Waiting, name: str | None, until: int | None, now: int
+) -> str:
+    said = _reason(task, on, name, until, now)
+    return f"paused, and {said}" if task.paused and on is not Waiting.PAUSE else said
+
+
+def _reason(
     task: TaskRecord | WaitColumns, on: Waiting, name: str | None, until: int | None, now: int
 ) -> str:
     left = None if until is None else span(until - now)

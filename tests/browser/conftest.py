@@ -1,0 +1,43 @@
+import contextlib
+import shutil
+
+import anyio.from_thread
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from browser.console import Console
+
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+QUIET += ["--disable-background-networking", "--disable-component-update"]
+
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="package")
+def chromium():
+    if (path := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def console(state):
+    """Playwright needs this thread, so the host and the server have another."""
+    with anyio.from_thread.start_blocking_portal("trio") as portal, contextlib.ExitStack() as stack:
+        yield Console(portal, stack, state)
+
+
+@pytest.fixture
+def page(chromium, console):
+    """A tab with a clock that a test can move. It must raise nothing and break no policy."""
+    context, errors, requests = chromium.new_context(locale="en-US"), [], []
+    context.on("weberror", lambda raised: errors.append(raised.error.stack))
+    context.on("console", lambda said: "Policy" in said.text and errors.append(said.text))
+    context.on("request", lambda request: requests.append(request.url))
+    context.clock.install()
+    console.page = context.new_page()
+    yield console.page
+    context.close()
+    assert not errors
+    assert [url for url in requests if not url.startswith(console.url.rstrip("/"))] == []
