@@ -15,7 +15,8 @@ expect.set_options(timeout=20_000)
 
 @pytest.fixture(scope="package")
 def chromium():
-    if (path := shutil.which("chromium")) is None:
+    # The shell opens a tab for a third of the work.
+    if (path := shutil.which("chromium-headless-shell") or shutil.which("chromium")) is None:
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path, args=QUIET)
