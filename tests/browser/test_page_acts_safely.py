@@ -348,3 +348,30 @@ def test_a_pause_holds_a_task_at_its_next_step_until_it_is_undone(page, console)
     assert [step.name for step in console.call(host.steps, task.id)] == ["first"]
     console.button("Unpause").click()
     assert console.call(task.wait).status == "succeeded"
+
+
+@dataclasses.dataclass
+class Even:
+    number: int
+
+    def __post_init__(self):
+        if self.number % 2:
+            raise ValueError("it is odd")
+
+
+def test_a_question_whose_answer_is_refused_after_loading_can_be_answered_again(page, console):
+    @creche.task(resume=True)
+    async def pick(ctx) -> Even:
+        return await ctx.wait_signal("pick", Even, prompt="Which?")
+
+    console.start(pick, settings=creche.Settings(unload_after=0.01))
+    task = ask_and_open(console, pick())
+    console.until("unloaded")
+    page.get_by_label("number").fill("3")
+    console.button("Send").click()
+    console.until("signal_rejected")
+    expect(page.locator(".outcome")).to_contain_text("It is open again")
+    console.wait()
+    page.get_by_label("number").fill("4")
+    console.button("Send").click()
+    assert console.call(task.result) == Even(4)

@@ -95,11 +95,13 @@ def create_app(
                 given = Parameters.of_body(await request.body())
             else:
                 given = Parameters(request.query_params)
+            began = time.time_ns()
             answer = await handle(host, given)
             if isinstance(answer, Response):
                 return answer
             # Ages are worked out from the server's time, since the browser's clock may be wrong.
-            answer["now"] = time.time_ns() // 1_000_000
+            # What is read is at least this new, and what is done was done by then.
+            answer["now"] = (time.time_ns() if method == "POST" else began) // 1_000_000
             return Response(json.dumps(answer), media_type="application/json")
 
         return Route(f"/{handle.__name__}", endpoint, methods=[method])

@@ -84,12 +84,12 @@ async def flows(host: Host[Any], given: Parameters) -> Json:
 
 
 async def jobs(host: Host[Any], given: Parameters) -> Json:
-    start, found = given.number("start") or 0, await host.jobs()
-    page = found[start : start + rows.PAGE]
+    found = await host.jobs(start=given.number("start") or 0, limit=rows.PAGE + 1)
+    page = found[: rows.PAGE]
     runs = [run for job in page if job.last_task_id and (run := await host.get(job.last_task_id))]
     last = {row["id"]: row for row in await rows.of_tasks(host, runs)}
     return {
-        "more": len(found) > start + rows.PAGE,
+        "more": len(found) > rows.PAGE,
         "jobs": [
             {
                 "id": job.job_id,

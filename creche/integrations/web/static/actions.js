@@ -61,7 +61,8 @@ export function toast() {
   return h(
     ".toasts",
     { "aria-live": "polite" },
-    outcome && h(".toast", { class: failed ? "error" : "succeeded" }, text(said), button("Close", dismiss)),
+    outcome &&
+      h(".toast", { class: failed ? "error" : "succeeded" }, text(said), button("Close", dismiss)),
   );
 }
 

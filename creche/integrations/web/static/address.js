@@ -3,7 +3,17 @@
 import { redraw } from "./redraw.js";
 
 /** The keys that belong to the chosen task, and go when another is chosen. */
-const OF_TASK = ["task", "tab", "steps", "events", "talk", "members", "progress", "questions", "files"];
+const OF_TASK = [
+  "task",
+  "tab",
+  "steps",
+  "events",
+  "talk",
+  "members",
+  "progress",
+  "questions",
+  "files",
+];
 
 const fields = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 

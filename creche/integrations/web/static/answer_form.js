@@ -10,7 +10,10 @@ import { nameOf, shapeOf } from "./schema.js";
 import { spaced } from "./words.js";
 
 const HINTS = { date: "2030-01-31", "date-time": "2030-01-31T09:00:00+01:00", duration: "PT1H30M" };
-const YES_OR_NO = [["true", "Yes"], ["false", "No"]];
+const YES_OR_NO = [
+  ["true", "Yes"],
+  ["false", "No"],
+];
 
 export class AnswerForm {
   /** By path: what has been entered, and what is wrong with it. */
@@ -26,10 +29,15 @@ export class AnswerForm {
     const kinds = options.map((option) => shapeOf(option, schema).kind);
     const untyped = kind === "json" && !whole.type;
     // The commonest answers take one click. A form holds any others that the type allows.
-    if (untyped || kinds.includes("boolean")) this.quick = [["Approve", "true", "Approved"], ["Reject", "false", "Rejected"]];
+    if (untyped || kinds.includes("boolean"))
+      this.quick = [
+        ["Approve", "true", "Approved"],
+        ["Reject", "false", "Rejected"],
+      ];
     else this.quick = kind === "null" ? [["Approve", "null", "Approved"]] : [];
     const rest = options.filter((_, n) => kinds[n] !== "boolean");
-    this.rest = kind === "null" || !rest.length ? null : this.quick.length ? { anyOf: rest } : schema;
+    this.rest =
+      kind === "null" || !rest.length ? null : this.quick.length ? { anyOf: rest } : schema;
     this.expanded = !this.quick.length;
   }
 
@@ -44,7 +52,8 @@ export class AnswerForm {
       if (this.errors.size) this.showErrors();
       else send(json);
     };
-    const onkeydown = (event) => void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit(event));
+    const onkeydown = (event) =>
+      void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit(event));
     const quick = ([label, json, done], n) =>
       button(label, () => send(json, done), { idle, kind: n === 0 && !field && "primary" });
     return h(
@@ -55,7 +64,12 @@ export class AnswerForm {
         ".buttons",
         field && h("button.primary", { "aria-disabled": idle && "true" }, "Send"),
         this.quick.map(quick),
-        this.rest && !field && button("Another answer", () => redraw((this.expanded = true)), { idle: closed, kind: "quiet" }),
+        this.rest &&
+          !field &&
+          button("Another answer", () => redraw((this.expanded = true)), {
+            idle: closed,
+            kind: "quiet",
+          }),
         status,
       ),
     );
@@ -82,7 +96,9 @@ export class AnswerForm {
     const error = this.errors.get(path);
     this.paths.add(path);
     const place = {
-      ...shape, path, required,
+      ...shape,
+      path,
+      required,
       control: { id, "aria-invalid": error && "true", "aria-describedby": error && `${id}-error` },
       get: (part = "") => this.entered.get(path + part),
       set: (value, part = "") => {
@@ -117,16 +133,25 @@ export class AnswerForm {
   }
 
   choice({ schema, control, get, set, fail, required }, label, given) {
-    const options = given ?? schema["x-choices"].map((json) => [json, json[0] === '"' ? JSON.parse(json) : json]);
+    const options =
+      given ?? schema["x-choices"].map((json) => [json, json[0] === '"' ? JSON.parse(json) : json]);
     const chosen = get() ?? (options.length === 1 && required ? options[0][0] : "");
     const json = () => chosen || (required ? fail("Choose one.") : undefined);
     if (options.length > 5 || !required) {
       const option = ([value, words]) => h("option", { key: value, value }, words);
       const oninput = ({ target }) => set(target.value);
-      return { json, view: h("select", control, { value: chosen, oninput }, [["", ""], ...options].map(option)) };
+      return {
+        json,
+        view: h("select", control, { value: chosen, oninput }, [["", ""], ...options].map(option)),
+      };
     }
     const radio = ([value, words], n) => {
-      const state = { type: "radio", name: control.id, checked: value === chosen, onchange: () => set(value) };
+      const state = {
+        type: "radio",
+        name: control.id,
+        checked: value === chosen,
+        onchange: () => set(value),
+      };
       return h("label.option", h("input", n === 0 && control, state), text(words));
     };
     return { json, group: true, view: h(".options", options.map(radio)) };
@@ -137,8 +162,13 @@ export class AnswerForm {
     const isBlank = !typed.trim();
     const props = { value: typed, dir: "auto", oninput: ({ target }) => set(target.value) };
     const rows = Math.min(12, Math.max(path === "$" ? 3 : 1, typed.split("\n").length));
-    const box = { type: "checkbox", checked: Boolean(meantEmpty), onchange: () => set(!meantEmpty, " empty") };
-    const offerEmpty = isBlank && !schema.format && (meantEmpty !== undefined || this.errors.has(path));
+    const box = {
+      type: "checkbox",
+      checked: Boolean(meantEmpty),
+      onchange: () => set(!meantEmpty, " empty"),
+    };
+    const offerEmpty =
+      isBlank && !schema.format && (meantEmpty !== undefined || this.errors.has(path));
     return {
       view: [
         schema.format
@@ -168,14 +198,19 @@ export class AnswerForm {
   }
 
   json(place) {
-    return this.typed(place, "textarea.code", 'Enter JSON, such as {"name": 1} or "text".', (typed) => {
-      try {
-        JSON.parse(typed);
-        return typed;
-      } catch {
-        return undefined;
-      }
-    });
+    return this.typed(
+      place,
+      "textarea.code",
+      'Enter JSON, such as {"name": 1} or "text".',
+      (typed) => {
+        try {
+          JSON.parse(typed);
+          return typed;
+        } catch {
+          return undefined;
+        }
+      },
+    );
   }
 
   /** A field whose text `read` turns into JSON, or into undefined if it cannot. */
@@ -195,20 +230,27 @@ export class AnswerForm {
       name,
       this.field(part, `${path}.${name}`, spaced(name), schema.required?.includes(name) ?? false),
     ]);
-    const toggle = !required && button(included ? "Leave out" : "Fill in", () => set(!included, " included"));
+    const toggle =
+      !required && button(included ? "Leave out" : "Fill in", () => set(!included, " included"));
     return {
       group: true,
       view: [fields.map(([, field]) => field.view), toggle],
       json() {
-        const given = fields.map(([name, field]) => [name, field.json()]).filter(([, json]) => json);
-        return included ? `{${given.map(([name, json]) => `${JSON.stringify(name)}:${json}`)}}` : undefined;
+        const given = fields
+          .map(([name, field]) => [name, field.json()])
+          .filter(([, json]) => json);
+        return included
+          ? `{${given.map(([name, json]) => `${JSON.stringify(name)}:${json}`)}}`
+          : undefined;
       },
     };
   }
 
   array({ schema, path, get, set, required }) {
     const length = get(" length") ?? schema.minItems ?? 0;
-    const items = Array.from({ length }, (_, n) => this.field(schema.items, `${path}[${n}]`, `Item ${n + 1}`, true));
+    const items = Array.from({ length }, (_, n) =>
+      this.field(schema.items, `${path}[${n}]`, `Item ${n + 1}`, true),
+    );
     const buttons = h(
       ".buttons",
       button("Add an item", () => set(length + 1, " length")),

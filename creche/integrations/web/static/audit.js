@@ -16,12 +16,19 @@ export function auditView() {
   const feed = watch("audit", { start, run: runs ? "1" : null }, options);
   const { large, found } = feed.data ?? {};
   const ran = large && found !== null;
-  const row = ({ id, severity, code, title, detail }) =>
-    [`${id} ${code}`, taskLink(id, title), badge(severity), h("code", code), text(detail)];
+  const row = ({ id, severity, code, title, detail }) => [
+    `${id} ${code}`,
+    taskLink(id, title),
+    badge(severity),
+    h("code", code),
+    text(detail),
+  ];
   const list = ({ findings }) => [
-    findings.length > 0 && table(["Task or flow", "Severity", "Finding", "Detail"], findings.map(row)),
+    findings.length > 0 &&
+      table(["Task or flow", "Severity", "Finding", "Detail"], findings.map(row)),
     found === 0 && empty("The audit found nothing wrong."),
-    found === null && empty("This ledger is large, and the audit reads all of it, so it waits to be asked for."),
+    found === null &&
+      empty("This ledger is large, and the audit reads all of it, so it waits to be asked for."),
     pagerByCount("start", start, findings.length, found > start + findings.length),
   ];
   const since = Date.now() - feed.at;

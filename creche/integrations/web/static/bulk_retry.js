@@ -20,11 +20,18 @@ export function checkbox(task, tabindex) {
     redraw();
   };
   const label = `Select ${task.title}`;
-  return h("input", { type: "checkbox", "aria-label": label, checked: ticked.has(task.id), tabindex, onchange });
+  return h("input", {
+    type: "checkbox",
+    "aria-label": label,
+    checked: ticked.has(task.id),
+    tabindex,
+    onchange,
+  });
 }
 
 export function bulkBar(filters, rows) {
-  if (tickedUnder !== (tickedUnder = JSON.stringify(filters))) ticked.clear();
+  if (tickedUnder !== JSON.stringify(filters)) ticked.clear();
+  tickedUnder = JSON.stringify(filters);
   for (const task of rows) if (!task.retryable) ticked.delete(task.id);
   if (ticked.size) {
     return h(
@@ -35,27 +42,52 @@ export function bulkBar(filters, rows) {
     );
   }
   const offered = RETRYABLE.includes(filters.show) && rows.length > 0;
-  return offered && h(".bulk", h("span"), actionButton("Retry all that match", "", () => retryAll(filters)));
+  return (
+    offered &&
+    h(
+      ".bulk",
+      h("span"),
+      actionButton("Retry all that match", "", () => retryAll(filters)),
+    )
+  );
 }
 
 async function retryTicked() {
   const tasks = [...ticked.values()].sort((a, b) => a.created_at - b.created_at);
-  const names = h("ul", tasks.map((task) => h("li", text(task.title))));
-  if (await retry(tasks.map((task) => task.id), names)) ticked.clear();
+  const names = h(
+    "ul",
+    tasks.map((task) => h("li", text(task.title))),
+  );
+  if (
+    await retry(
+      tasks.map((task) => task.id),
+      names,
+    )
+  )
+    ticked.clear();
 }
 
 async function retryAll(filters) {
-  const { ids, kinds, skipped, more } = await request(query("retryable", filters), { timeout: LONG_TIMEOUT });
+  const { ids, kinds, skipped, more } = await request(query("retryable", filters), {
+    timeout: LONG_TIMEOUT,
+  });
   const left = "retried already, left to a parent, or not run by creche";
   if (!ids.length) throw new Error(`There is nothing to retry: each match is ${left}.`);
   await retry(ids, [
-    h("ul", kinds.map(([kind, n]) => h("li", `${count(n)} of `, text(kind)))),
+    h(
+      "ul",
+      kinds.map(([kind, n]) => h("li", `${count(n)} of `, text(kind))),
+    ),
     skipped > 0 && h("p", `Skipping ${count(skipped)}: ${left}.`),
     more && h("p", "More match. These are the oldest; repeat this for the rest."),
   ]);
 }
 
 async function retry(ids, list) {
-  const yes = await confirmed(`Retry ${plural(ids.length, "task")}?`, [h("p", GOES_ON), list], "Retry");
+  const yes = await confirmed(
+    `Retry ${plural(ids.length, "task")}?`,
+    [h("p", GOES_ON), list],
+    "Retry",
+  );
   return yes && act("retry_many", { ids: ids.join(" ") });
 }

@@ -8,19 +8,39 @@ import { SECOND, amount, count, duration } from "./words.js";
 
 const listed = (n, filters) => (n ? h("a.link", { href: only(filters) }, count(n)) : "0");
 const block = (title, heads, rows, none) =>
-  h("section", { "aria-label": title }, h("h2", title), h(".card", rows.length ? table(heads, rows) : empty(none)));
+  h(
+    "section",
+    { "aria-label": title },
+    h("h2", title),
+    h(".card", rows.length ? table(heads, rows) : empty(none)),
+  );
 
 export function capacityView() {
   const view = ({ hosts, lanes, rates, usage, now }) => [
-    block("Hosts", ["Host", "State", "Tasks held", "Runs", "Lanes"], hosts.map(host), "No host is open."),
+    block(
+      "Hosts",
+      ["Host", "State", "Tasks held", "Runs", "Lanes"],
+      hosts.map(host),
+      "No host is open.",
+    ),
     block(
       "Lanes",
-      ["Lane", "Working", "Queued", "Oldest in the queue", "Hosts"],
+      ["Lane", "Working", "Queued", "Oldest queued", "Hosts"],
       lanes.map((each) => lane(each, now)),
       "No open host serves a lane, and no task waits for a slot.",
     ),
-    block("Rates", ["Rate", "Limit", "Started", "Waiting", "Held"], rates.map((each) => rate(each, now)), "No host has named a rate."),
-    block("Usage", ["Unit", "Charged to all sessions"], Object.entries(usage).map(([unit, n]) => [unit, text(unit), amount(n)]), "Nothing has been charged."),
+    block(
+      "Rates",
+      ["Rate", "Limit", "Started", "Waiting", "Held"],
+      rates.map((each) => rate(each, now)),
+      "No host has named a rate.",
+    ),
+    block(
+      "Usage",
+      ["Unit", "Charged to all sessions"],
+      Object.entries(usage).map(([unit, n]) => [unit, text(unit), amount(n)]),
+      "Nothing has been charged.",
+    ),
   ];
   return h(".sheet", loaded(watch("capacity", {}, { every: 2 * SECOND }), view));
 }
@@ -38,7 +58,14 @@ function host({ host_id, pid, alive, own, tasks_held, definitions, lanes }) {
 
 function rate({ name, rate, started, waiting, held_until }, now) {
   const held = held_until > now ? ["by a RetryAfter that ends ", soon(held_until, now)] : "no";
-  return [name, h("b", text(name)), `${count(rate.count)} in ${duration(rate.per * SECOND)}`, count(started), count(waiting), held];
+  return [
+    name,
+    h("b", text(name)),
+    `${count(rate.count)} in ${duration(rate.per * SECOND)}`,
+    count(started),
+    count(waiting),
+    held,
+  ];
 }
 
 function lane({ name, slots, shared, working, queued, oldest_created_at, hosts }, now) {

@@ -8,7 +8,11 @@ import { SECOND, count, instant } from "./words.js";
 
 const TILES = ["all", "running", "queued", "succeeded", "blocked", "failures", "cancelled"];
 const ENDINGS = ["succeeded", "blocked", "cancelled", "failures"];
-const RANGES = [["hour", "1h"], ["day", "24h"], ["week", "7d"]];
+const RANGES = [
+  ["hour", "1h"],
+  ["day", "24h"],
+  ["week", "7d"],
+];
 const label = (name) => (name === "failures" ? "failed" : name);
 
 export function dashboard({ data }) {
@@ -16,13 +20,21 @@ export function dashboard({ data }) {
     const n = data?.counts[name];
     return h(
       "a.tile",
-      { key: name, class: n ? name : "none", "aria-current": name === (at("show") ?? "all") && "true" },
+      {
+        key: name,
+        class: n ? name : "none",
+        "aria-current": name === (at("show") ?? "all") && "true",
+      },
       { href: changed({ show: name === "all" ? null : name, after: null }) },
       h("span", label(name)),
       h("b", n === undefined ? "–" : count(n)),
     );
   };
-  return h(".dashboard", h("nav.card.tiles", { "aria-label": "Tasks by status" }, TILES.map(tile)), chart());
+  return h(
+    ".dashboard",
+    h("nav.card.tiles", { "aria-label": "Tasks by status" }, TILES.map(tile)),
+    chart(),
+  );
 }
 
 function chart() {
@@ -38,12 +50,22 @@ function chart() {
     return h(
       ".column",
       { key: period.start, title: `From ${instant(period.start)}: ${said || "none ended"}` },
-      parts.map((name) => h("i", { key: name, class: name, style: `height: ${(100 * period[name]) / peak}%` })),
+      parts.map((name) =>
+        h("i", { key: name, class: name, style: `height: ${(100 * period[name]) / peak}%` }),
+      ),
     );
   };
   const choice = ([name, short]) =>
     h("a", { href: changed({ range: name }), "aria-current": name === range && "true" }, short);
-  const totals = [h("b", sum(total)), " ended · ", h("b.failures", sum((p) => p.failures)), " failed"];
+  const totals = [
+    h("b", sum(total)),
+    " ended · ",
+    h(
+      "b.failures",
+      sum((p) => p.failures),
+    ),
+    " failed",
+  ];
   return h(
     "figure.card.chart",
     { "aria-label": "Throughput" },

@@ -92,7 +92,8 @@ function patch(node, wanted) {
 
 function set(node, name, value) {
   if (name.startsWith("on")) node[name] = value || null;
-  else if (name === "style") node.style.cssText = value || ""; // the policy forbids the attribute
+  else if (name === "style")
+    node.style.cssText = value || ""; // the policy forbids the attribute
   else if (!present(value)) node.removeAttribute(name);
   else node.setAttribute(name, READ.has(name) ? legible(value) : value);
 }

@@ -58,9 +58,10 @@ class Feed {
   /** A slow answer earns a longer rest, so that the page never keeps the ledger busy. */
   rest(took) {
     const { every = SECOND, slow } = this.options;
-    let rest = Math.max(every, Math.min(10 * took, slow ? 4 * LONGEST_REST : LONGEST_REST));
+    const earned = Math.min(10 * took, slow ? 4 * LONGEST_REST : LONGEST_REST);
+    let rest = this.data?.again ? 0 : Math.max(every, earned);
     if (this.error) rest = this.error instanceof Unreachable ? SECOND : LONGEST_REST;
-    else this.due = Date.now() + (rest = this.data.again ? 0 : rest) + took;
+    else this.due = Date.now() + rest + (slow ? took : 0);
     if (rest < Infinity) this.timer = setTimeout(() => document.hidden || this.refresh(), rest);
   }
 }
@@ -101,6 +102,7 @@ export function dropUnwatched() {
 }
 
 export function refreshAll() {
-  const live = [...feeds.values()].filter((feed) => feed.options.every !== Infinity || feed.error);
+  const isLive = (feed) => feed.options.every !== Infinity || feed.error || feed.data?.again;
+  const live = [...feeds.values()].filter(isLive);
   return Promise.all(live.map((feed) => feed.refresh()));
 }

@@ -11,13 +11,20 @@ const DEEPEST = 8;
 
 export function flowTab({ task, flow }) {
   const feed = watch("family", { id: (task ?? flow).id, after: at("members") });
-  const all = feed.data && h("a.link", { href: only({ under: feed.data.root }) }, "List and filter these");
-  return section("Flow", all, loaded(feed, (data) => tree(data, task?.id)));
+  const all =
+    feed.data && h("a.link", { href: only({ under: feed.data.root }) }, "List and filter these");
+  return section(
+    "Flow",
+    all,
+    loaded(feed, (data) => tree(data, task?.id)),
+  );
 }
 
 function tree({ tasks, next, now }, chosen) {
   if (!tasks.length) return empty("It has no tasks.");
-  const { scale, track, bar } = axis(tasks.flatMap((task) => [task.created_at, task.ended_at ?? now]));
+  const { scale, track, bar } = axis(
+    tasks.flatMap((task) => [task.created_at, task.ended_at ?? now]),
+  );
   const row = ([task, depth]) => {
     const end = task.ended_at ?? now;
     const [began, waited] = [task.started_at ?? end, Math.min(task.waiting_since ?? end, end)];
@@ -25,7 +32,11 @@ function tree({ tasks, next, now }, chosen) {
       "a.lane",
       { key: task.id, class: task.state, href: toTask(task.id, { tab: "flow" }) },
       { "aria-current": task.id === chosen && "true", title: task.note },
-      h("span.label", { style: `--depth: ${Math.min(depth, DEEPEST)}` }, line("span.name", task.title)),
+      h(
+        "span.label",
+        { style: `--depth: ${Math.min(depth, DEEPEST)}` },
+        line("span.name", task.title),
+      ),
       track(
         began > task.created_at && bar("queue", task.created_at, began),
         task.started_at !== null && bar("work", began, waited),

@@ -28,7 +28,11 @@ export function header(overview, views, current) {
     "header",
     h("h1", h("a", { href: "#" }, "creche")),
     h("nav.tabs", { "aria-label": "Views" }, views.map(tab)),
-    h("code.directory", { title: directory && `The state directory: ${directory}` }, text(directory)),
+    h(
+      "code.directory",
+      { title: directory && `The state directory: ${directory}` },
+      text(directory),
+    ),
     h("span.connection", { role: "status", class: state }, words),
   );
 }
@@ -72,7 +76,8 @@ async function recover() {
     "This runs a sweep, as any host does when it opens. It stops the processes that dead hosts ",
     "left, queues their resumable tasks, marks the others lost, and prunes what is past retention.",
   );
-  if (await confirmed("Recover the tasks of dead hosts?", sweep, "Recover")) await act("recover", {});
+  if (await confirmed("Recover the tasks of dead hosts?", sweep, "Recover"))
+    await act("recover", {});
 }
 
 export function login() {
@@ -85,7 +90,13 @@ export function login() {
     "form.card.login",
     { onsubmit },
     h("h1", "creche"),
-    h("label", { for: "token" }, "Enter the token, or the address that ", h("code", "creche web"), " printed."),
+    h(
+      "label",
+      { for: "token" },
+      "Enter the token, or the address that ",
+      h("code", "creche web"),
+      " printed.",
+    ),
     h("input", { id: "token", type: "password", autocomplete: "off", required: "", autofocus: "" }),
     tokenRefused && h("p.problem", { role: "alert" }, "The server refused that token."),
     h("button.primary", "Open"),

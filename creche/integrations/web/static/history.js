@@ -8,15 +8,27 @@ import { clock, instant, spaced } from "./words.js";
 
 export function historyTab({ task }) {
   const feed = watch("history", { id: task.id, before: at("events"), progress: at("progress") });
-  const onchange = ({ target }) => replace(changed({ progress: target.checked ? "1" : null, events: null }));
+  const onchange = ({ target }) =>
+    replace(changed({ progress: target.checked ? "1" : null, events: null }));
   const box = h("input", { type: "checkbox", checked: Boolean(at("progress")), onchange });
-  return section("History", h("label", box, " Show progress"), loaded(feed, (data) => events(data, "events")));
+  return section(
+    "History",
+    h("label", box, " Show progress"),
+    loaded(feed, (data) => events(data, "events")),
+  );
 }
 
 export function talk({ task }) {
   const feed = watch("history", { id: task.id, talk: "1", before: at("talk") }, whileActive(task));
   const shown = feed.error || feed.data?.events.length > 0;
-  return shown && section("Asked and answered", null, loaded(feed, (data) => events(data, "talk")));
+  return (
+    shown &&
+    section(
+      "Asked and answered",
+      null,
+      loaded(feed, (data) => events(data, "talk")),
+    )
+  );
 }
 
 /** `place` is the field of the address that holds the page. */
@@ -30,7 +42,11 @@ function events({ events, more }, place) {
       prose(detail, detail?.includes("\n") ? "pre" : "p"),
     );
   return [
-    pager(null, ["Earlier", more && { [place]: events[0].cursor }], ["Latest", at(place) && { [place]: null }]),
+    pager(
+      null,
+      ["Earlier", more && { [place]: events[0].cursor }],
+      ["Latest", at(place) && { [place]: null }],
+    ),
     h("ol.events", events.map(event)),
   ];
 }

@@ -13,20 +13,31 @@ const [CHARACTERS, PASSAGES] = [200_000, 500];
 const COLOURS = /\x1b\[[0-9;]*m/g;
 
 export function stream({ task }) {
-  const options = { ...whileActive(task, SECOND / 2), more: (data) => ({ after: data?.cursor }), merge };
+  const options = {
+    ...whileActive(task, SECOND / 2),
+    more: (data) => ({ after: data?.cursor }),
+    merge,
+  };
   const feed = watch("stream", { id: task.id }, options);
   if (!feed.error && !feed.data?.passages.length) return null;
-  const save = () => download(query("whole_stream", { id: task.id }), `${task.short_id}-stream.jsonl`);
+  const save = () =>
+    download(query("whole_stream", { id: task.id }), `${task.short_id}-stream.jsonl`);
   const view = ({ passages, cut }) => [
     // It is laid out from the bottom, so it follows new text unless it has been scrolled up.
     h(".value.stream", { tabindex: "0" }, h("", passages.map(passage))),
-    cut && h(".pager", h("span", "This is only its end."), actionButton("Download all", task.id, save)),
+    cut &&
+      h(".pager", h("span", "This is only its end."), actionButton("Download all", task.id, save)),
   ];
   return section("Stream", null, loaded(feed, view));
 }
 
 function passage({ number, step, text: words }) {
-  return h(".passage", { key: number }, step && h("small", text(step)), prose(words.replace(COLOURS, "")));
+  return h(
+    ".passage",
+    { key: number },
+    step && h("small", text(step)),
+    prose(words.replace(COLOURS, "").replace(/\r\n?/g, "\n")),
+  );
 }
 
 function merge(before, { passages: added, cursor, again }) {
@@ -57,6 +68,9 @@ export function files({ task }) {
     const button = actionButton("Download", name, save, { "aria-label": `Download ${name}` });
     return h("li.file", { key: name }, h("code", text(name)), h("span.dim", bytes(size)), button);
   };
-  const view = ({ files, more }) => [h("ol", files.map(file)), pagerByCount("files", start, files.length, more)];
+  const view = ({ files, more }) => [
+    h("ol", files.map(file)),
+    pagerByCount("files", start, files.length, more),
+  ];
   return section("Files", null, loaded(feed, view));
 }

@@ -44,7 +44,11 @@ function page() {
   document.title = legible(`${waiting}${subject} · creche`);
   const classes = [name, chosen && "chosen", overview.old !== null && "stale"].filter(Boolean);
   return [
-    header(overview, [...VIEWS].map(([name, [label]]) => [name, label]), name),
+    header(
+      overview,
+      [...VIEWS].map(([name, [label]]) => [name, label]),
+      name,
+    ),
     banners(overview),
     h("main", { key: name, class: classes.map((word) => `is-${word}`).join(" ") }, view(overview)),
     toast(),

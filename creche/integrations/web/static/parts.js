@@ -9,7 +9,8 @@ export const PAGE = 50;
 
 /** Users' text, in its own direction and with no effect on the text around it. */
 export const text = (words) => h("bdi", words);
-export const line = (selector, words) => h(`${selector}.line`, { dir: "auto", title: words }, words);
+export const line = (selector, words) =>
+  h(`${selector}.line`, { dir: "auto", title: words }, words);
 export const prose = (words, selector = "p") => h(`${selector}.prose`, { dir: "auto" }, words);
 
 export const badge = (state) => h("span.badge", { class: state }, spaced(state));
@@ -17,10 +18,16 @@ export const empty = (...words) => h("p.empty", words);
 export const when = (at, now) => h("time", { title: instant(at) }, ago(at, now));
 export const soon = (at, now) =>
   h("time", { title: instant(at) }, at > now ? `in ${age(at - now)}` : `due ${ago(at, now)}`);
-export const taskLink = (id, words = id.slice(-8)) => h("a.link", { href: toTask(id) }, text(words));
+export const taskLink = (id, words = id.slice(-8)) =>
+  h("a.link", { href: toTask(id) }, text(words));
 
 export const section = (title, aside, ...body) =>
-  h("section.part", { key: title, "aria-label": title }, h(".part-head", h("h3", title), aside), body);
+  h(
+    "section.part",
+    { key: title, "aria-label": title },
+    h(".part-head", h("h3", title), aside),
+    body,
+  );
 
 /** A button that ignores clicks while `idle`, and unlike a disabled one keeps the focus. */
 export const button = (label, onclick, { kind, idle, ...props } = {}) =>
@@ -34,11 +41,21 @@ export const button = (label, onclick, { kind, idle, ...props } = {}) =>
 export const table = (heads, rows) =>
   h(
     "table",
-    h("thead", h("tr", heads.map((head) => h("th", { scope: "col" }, head)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        heads.map((head) => h("th", { scope: "col" }, head)),
+      ),
+    ),
     h(
       "tbody",
       rows.map(([key, ...cells]) =>
-        h("tr", { key }, cells.map((cell, n) => h("td", { "data-head": heads[n] }, cell))),
+        h(
+          "tr",
+          { key },
+          cells.map((cell, n) => h("td", { "data-head": heads[n] }, cell)),
+        ),
       ),
     ),
   );
@@ -47,7 +64,9 @@ export const table = (heads, rows) =>
 export function pager(note, ...links) {
   const live = links.filter(([, changes]) => changes);
   const link = ([label, changes]) => h("a.button", { key: label, href: changed(changes) }, label);
-  return live.length > 0 && h("nav.pager", { "aria-label": "Pages" }, h("span", note), live.map(link));
+  return (
+    live.length > 0 && h("nav.pager", { "aria-label": "Pages" }, h("span", note), live.map(link))
+  );
 }
 
 /** A pager for a list whose place, counted from 0, is in the address under `name`. */

@@ -19,6 +19,9 @@ const [GLANCE, READING] = [0.6 * SECOND, 2 * SECOND];
 /** How long a card is marked as new, and how long a closed one stays. */
 const LINGER = 15 * SECOND;
 
+const GONE = "No longer asked: someone answered it, or its wait is over.";
+const LEFT = "It has been answered, or has moved to an earlier page.";
+
 /** The cards on the screen, in order, and the page that they belong to. */
 let board = null;
 let drawn = false;
@@ -28,14 +31,21 @@ const forms = new Map();
 export function questionsView() {
   const start = Number(at("start") ?? 0);
   const list = ({ questions, more, now }) => [
-    questionCards(`all ${start}`, questions.map((each) => ({ ...each, taskId: each.task.id })), now),
+    questionCards(
+      "all",
+      start,
+      questions.map((each) => ({ ...each, taskId: each.task.id })),
+      now,
+    ),
     !board.cards.length && h(".card", empty("No task is asking anything.")),
     pagerByCount("start", start, questions.length, more),
   ];
   return h(".sheet.narrow", h("h2", "Open questions"), loaded(watch("questions", { start }), list));
 }
 
-export function questionCards(page, open, now) {
+/** `open` is one page, from `start`, of the questions of `subject`, as of the server's time `now`. */
+export function questionCards(subject, start, open, now) {
+  const page = `${subject} ${start}`;
   const isFirst = board?.page !== page;
   if (isFirst) board = { page, cards: [] };
   drawn = true;
@@ -45,7 +55,14 @@ export function questionCards(page, open, now) {
   board.cards = board.cards.filter((card) => {
     const question = unlisted.get(card.question.id);
     unlisted.delete(card.question.id);
-    if (!question) card.closedAt ??= Date.now();
+    if (!question && !card.closedAt) close(card, start ? LEFT : GONE, now);
+    if (!question) card.closedAsOf = Math.min(card.closedAsOf, now);
+    // A task that reads an answer only after it is loaded may refuse it then, and ask again.
+    if (question && now > card.closedAsOf) {
+      const problem = "It is open again. If your answer was refused, the history says why.";
+      Object.assign(card, { closedAt: null, closedAsOf: undefined, status: problem });
+      announce(card);
+    }
     if (!question && !pointedAt && Date.now() > card.closedAt + LINGER) {
       forms.delete(card.question.id);
       moved = true;
@@ -55,17 +72,34 @@ export function questionCards(page, open, now) {
     return true;
   });
   for (const question of unlisted.values()) {
-    const card = { question, newUntil: isFirst ? 0 : Date.now() + LINGER };
-    hold(card, isFirst ? GLANCE : READING);
+    const card = { question };
+    if (isFirst) hold(card, GLANCE);
+    else announce(card);
     board.cards.push(card);
   }
-  return board.cards.length > 0 && h(".questions", board.cards.map((card) => view(card, now)));
+  return (
+    board.cards.length > 0 &&
+    h(
+      ".questions",
+      board.cards.map((card) => view(card, now)),
+    )
+  );
 }
 
 /** Call after each drawing. */
 export function forgetUnshownQuestions() {
   if (!drawn) board = null;
   drawn = false;
+}
+
+function announce(card) {
+  card.newUntil = Date.now() + LINGER;
+  hold(card, READING);
+}
+
+/** `asOf` is a time of the server's by which the question is known to have closed. */
+function close(card, status, asOf = Infinity) {
+  Object.assign(card, { status, closedAt: Date.now(), closedAsOf: asOf });
 }
 
 function hold(card, time) {
@@ -78,7 +112,6 @@ function view(card, now) {
   if (!forms.has(id)) forms.set(id, new AnswerForm(id, schema));
   const closed = Boolean(card.closedAt);
   const isNew = !closed && Date.now() < card.newUntil;
-  const status = card.outcome ?? (closed ? "No longer asked: someone answered it, or its wait is over." : card.problem);
   return h(
     "section.question",
     { key: id, class: closed ? "closed" : isNew && "new", "aria-label": prompt ?? name },
@@ -86,32 +119,45 @@ function view(card, now) {
       ".about",
       isNew && h("span.badge.running", { role: "status" }, "new question"),
       task && h("span", taskLink(task.id, task.title), " · ", text(task.owner)),
-      h("span", "signal ", h("code", { title: `Question ${short_id}` }, text(name)), ` · asked ${ago(asked_at, now)}`),
+      h(
+        "span",
+        "signal ",
+        h("code", { title: `Question ${short_id}` }, text(name)),
+        ` · asked ${ago(asked_at, now)}`,
+      ),
       deadline && !closed && h("span.deadline", `${age(deadline - now)} left`),
     ),
-    prose(prompt ?? "It waits for a signal.", "p.prompt"),
-    forms.get(id).view({
-      idle: Boolean(closed || card.held || card.sending),
-      closed,
-      status: h("span.outcome", { role: "status", class: !closed && "problem" }, text(status)),
-      send: (value, label) => send(card, value, label),
-    }),
+    prose(
+      prompt ?? "It waits for a signal.",
+      prompt?.includes("\n") ? "p.prompt.long" : "p.prompt",
+    ),
+    forms
+      .get(id)
+      .view({
+        idle: Boolean(closed || card.held || card.sending),
+        closed,
+        status: h(
+          "span.outcome",
+          { role: "status", class: !closed && "problem" },
+          text(card.status),
+        ),
+        send: (value, label) => send(card, value, label),
+      }),
   );
 }
 
 async function send(card, value, label) {
   const { id, taskId } = card.question;
-  Object.assign(card, { sending: true, problem: null });
+  Object.assign(card, { sending: true, status: null });
   redraw();
   try {
-    const { said } = await request("answer", { body: { question: id, task: taskId, value } });
-    Object.assign(card, { outcome: label ? `${label}. ${said}` : said, closedAt: Date.now() });
+    const { said, now } = await request("answer", { body: { question: id, task: taskId, value } });
+    close(card, label ? `${label}. ${said}` : said, now);
   } catch (error) {
     if ([404, 409].includes(error.status)) {
-      const outcome = "Your answer was not taken: someone answered first, or the wait is over.";
-      Object.assign(card, { outcome, closedAt: Date.now() });
+      close(card, "Your answer was not taken: someone answered first, or the wait is over.");
     } else if (error.status !== 400 || !forms.get(id).blame(error.message)) {
-      card.problem = explained(error);
+      card.status = explained(error);
     }
   }
   card.sending = false;

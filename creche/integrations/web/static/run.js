@@ -17,7 +17,12 @@ export function runTab(page) {
       ".given",
       request && section("Request", null, h(".value", { tabindex: "0" }, prose(request))),
       // A debounced task takes new arguments until it starts.
-      facts.definition && section("Arguments", null, value({ id: task.id, of: "arguments" }, task.started_at ?? revision)),
+      facts.definition &&
+        section(
+          "Arguments",
+          null,
+          value({ id: task.id, of: "arguments" }, task.started_at ?? revision),
+        ),
     ),
     facts.definition && [steps(page), stream(page), talk(page), files(page)],
   ];

@@ -32,7 +32,9 @@ function kindOf(schema) {
   if (schema["x-choices"]) return "choice";
   if (schema.type === "object") return schema.properties ? "object" : "json";
   if (schema.type === "array") return schema.items && !schema.prefixItems ? "array" : "json";
-  return ["null", "boolean", "string", "integer", "number"].includes(schema.type) ? schema.type : "json";
+  return ["null", "boolean", "string", "integer", "number"].includes(schema.type)
+    ? schema.type
+    : "json";
 }
 
 /** A short name for one option of a union. */
@@ -40,8 +42,14 @@ export function nameOf(schema, root) {
   const { kind } = shapeOf(schema, root);
   if (kind === "object") return schema.title ?? `{${Object.keys(schema.properties).join(", ")}}`;
   const names = {
-    null: "nothing", boolean: "yes or no", choice: "one of a list", string: schema.format ?? "text",
-    integer: "a whole number", number: "a number", array: "a list", json: "JSON",
+    null: "nothing",
+    boolean: "yes or no",
+    choice: "one of a list",
+    string: schema.format ?? "text",
+    integer: "a whole number",
+    number: "a number",
+    array: "a list",
+    json: "JSON",
   };
   return names[kind];
 }

@@ -16,7 +16,8 @@ export function holdStill(event) {
 }
 
 const isHeld = () => Date.now() < heldUntil || document.querySelector(".rows:active") !== null;
-const hasFocus = (task) => document.activeElement?.closest(".row")?.lastChild.dataset.task === task.id;
+const hasFocus = (task) =>
+  document.activeElement?.closest(".row")?.lastChild.dataset.task === task.id;
 
 /** The rows that must be refreshed even if they have left the page. */
 export function idsOnScreen() {

@@ -15,7 +15,11 @@ const opened = new Set();
 export function steps(page) {
   const feed = watch("steps", { id: page.task.id, start: at("steps") }, whileActive(page.task));
   if (feed.data?.total === 0) return null;
-  return section("Steps", feed.data && h("span", count(feed.data.total)), loaded(feed, (data) => list(page, data)));
+  return section(
+    "Steps",
+    feed.data && h("span", count(feed.data.total)),
+    loaded(feed, (data) => list(page, data)),
+  );
 }
 
 function list(page, { steps, total, now }) {
@@ -25,7 +29,11 @@ function list(page, { steps, total, now }) {
   const first = steps[0]?.position ?? total;
   const later = first + PAGE < total;
   return [
-    h(".timeline.steps", timed.length > 0 && time.scale, steps.map((step) => row(page, step, time, end(step)))),
+    h(
+      ".timeline.steps",
+      timed.length > 0 && time.scale,
+      steps.map((step) => row(page, step, time, end(step))),
+    ),
     pager(
       `${count(first + 1)}–${count(first + steps.length)} of ${count(total)}`,
       ["First", first > PAGE && { steps: 0 }],
@@ -41,7 +49,9 @@ function row(page, step, { track, bar }, end) {
   const key = `${page.task.id} ${position} ${name}`;
   const toggle = () => redraw(opened.delete(key) || opened.add(key));
   const timed = started_at !== null;
-  const cost = [tries > 1 && plural(tries, "try", "tries"), amounts(usage)].filter(Boolean).join(" · ");
+  const cost = [tries > 1 && plural(tries, "try", "tries"), amounts(usage)]
+    .filter(Boolean)
+    .join(" · ");
   return h(
     ".step",
     { key, class: status },
@@ -60,7 +70,12 @@ function row(page, step, { track, bar }, end) {
         status === "succeeded" && value({ id: page.task.id, of: "step", position }),
         h(
           ".pager",
-          h("span", `Position ${position}`, timed && ` · began ${instant(started_at)}`, cost && [" · ", text(cost)]),
+          h(
+            "span",
+            `Position ${position}`,
+            timed && ` · began ${instant(started_at)}`,
+            cost && [" · ", text(cost)],
+          ),
           retryFromButton(page, step),
         ),
       ),

@@ -25,21 +25,30 @@ export function taskButtons(page) {
 export function flowButtons({ flow, open }) {
   async function cancelFlow() {
     const body = h("p", "Its active tasks are cancelled, and it takes no more.");
-    const yes = await confirmed(named("Cancel the flow", flow), body, "Cancel the flow", { danger: true });
+    const yes = await confirmed(named("Cancel the flow", flow), body, "Cancel the flow", {
+      danger: true,
+    });
     if (yes) await act("cancel_flow", { id: flow.id });
   }
   return open && actionButton("Cancel", flow.id, cancelFlow, { kind: "danger" });
 }
 
 export function redeliverButton(id) {
-  const body = h("p", "The task does not run again. Whoever has had the notice already gets it twice.");
+  const body = h(
+    "p",
+    "The task does not run again. Whoever has had the notice already gets it twice.",
+  );
   return actionButton("Redeliver", id, async () => {
-    if (await confirmed("Send the final notice again?", body, "Redeliver")) await act("redeliver", { id });
+    if (await confirmed("Send the final notice again?", body, "Redeliver"))
+      await act("redeliver", { id });
   });
 }
 
 export function retryFromButton(page, step) {
-  return page.task.retryable && actionButton("Retry from this step", page.task.id, () => retry(page, step));
+  return (
+    page.task.retryable &&
+    actionButton("Retry from this step", page.task.id, () => retry(page, step))
+  );
 }
 
 async function cancel(task) {
@@ -47,7 +56,8 @@ async function cancel(task) {
   const least = more ? "At least " : "";
   const body = [
     h("p", "Its work is stopped, and it ends as cancelled."),
-    cancelled > 0 && h("p", `${least}${plural(cancelled, "descendant")} will be cancelled with it.`),
+    cancelled > 0 &&
+      h("p", `${least}${plural(cancelled, "descendant")} will be cancelled with it.`),
     spared > 0 && h("p", `${least}${plural(spared, "detached descendant")} will go on.`),
   ];
   if (await confirmed(named("Cancel", task), body, "Cancel the task", { danger: true })) {
@@ -58,7 +68,12 @@ async function cancel(task) {
 async function retry({ task, unserved }, step) {
   const body = [
     step
-      ? h("p", "A new task runs ", h("b", text(step.name)), " again, and each step that ended after it.")
+      ? h(
+          "p",
+          "A new task runs ",
+          h("b", text(step.name)),
+          " again, and each step that ended after it.",
+        )
       : h("p", "A new task goes on from this one's journal, so finished steps do not run again."),
     unserved && h("p", "No open host can run it, so it will wait in the queue."),
   ];

@@ -9,13 +9,26 @@ import { holdStill, idsOnScreen, steady } from "./steady_rows.js";
 import { duration, plural, spaced } from "./words.js";
 
 const SHOWS = [
-  ["", "Any status"], ["active", "active"], ["running", "running"], ["queued", "queued"],
-  ["succeeded", "succeeded"], ["blocked", "blocked"], ["failures", "failed, timed out or lost"],
-  ["timed_out", "timed out"], ["lost", "lost"], ["cancelled", "cancelled"],
+  ["", "Any status"],
+  ["active", "active"],
+  ["running", "running"],
+  ["queued", "queued"],
+  ["succeeded", "succeeded"],
+  ["blocked", "blocked"],
+  ["failures", "failed, timed out or lost"],
+  ["timed_out", "timed out"],
+  ["lost", "lost"],
+  ["cancelled", "cancelled"],
 ];
 const RUNTIMES = [["", "Any runtime"], ...["subagent", "acp", "cli", "cron"].map((r) => [r, r])];
 const HEADS = Object.entries({
-  state: "Status", name: "Task", kind: "Definition", owner: "Session", took: "Time", age: "Spawned", id: "Id",
+  state: "Status",
+  name: "Task",
+  kind: "Definition",
+  owner: "Session",
+  took: "Time",
+  age: "Spawned",
+  id: "Id",
 });
 /** The filters that links set, which have no control of their own. */
 const CHIPS = ["definition", "session", "lane", "host", "under"];
@@ -32,23 +45,33 @@ export function taskList() {
     { slow: Boolean(filters.q), more: () => ({ keep: idsOnScreen().join(" ") }) },
   );
   const { rows, fresh } = steady(feed);
-  const stop = rows.find((task) => task.id === document.activeElement?.dataset.task)
-    ?? rows.find((task) => task.id === at("task"))
-    ?? rows[0];
+  const stop =
+    rows.find((task) => task.id === document.activeElement?.dataset.task) ??
+    rows.find((task) => task.id === at("task")) ??
+    rows[0];
   const list = ({ now, more, tasks }) => [
     h(
       "ul.rows",
       { onpointermove: holdStill, onpointerdown: holdStill, onkeydown: move },
       rows.map((task) => row(task, now, task === stop)),
     ),
-    !rows.length && empty(Object.values(filters).some(Boolean) ? "No tasks match." : "No tasks yet."),
-    pager(null, ["Newest", at("after") && { after: null }], ["Older", more && { after: tasks.at(-1).id }]),
+    !rows.length &&
+      empty(Object.values(filters).some(Boolean) ? "No tasks match." : "No tasks yet."),
+    pager(
+      null,
+      ["Newest", at("after") && { after: null }],
+      ["Older", more && { after: tasks.at(-1).id }],
+    ),
   ];
   return h(
     "section.card.list",
     { "aria-label": "Tasks" },
     controls(),
-    h(".task.heads", { "aria-hidden": "true" }, HEADS.map(([kind, words]) => h(`span.${kind}`, words))),
+    h(
+      ".task.heads",
+      { "aria-hidden": "true" },
+      HEADS.map(([kind, words]) => h(`span.${kind}`, words)),
+    ),
     fresh > 0 && h("p.fresh", plural(fresh, "new task")),
     h(
       ".scroll",
@@ -63,25 +86,40 @@ export function taskList() {
 function controls() {
   const select = (name, label, options) => {
     const value = at(name) ?? "";
-    const all = options.some(([known]) => known === value) ? options : [...options, [value, spaced(value)]];
-    const onchange = ({ target }) => replaceFilter({ [name]: target.value }, go);
+    const all = options.some(([known]) => known === value)
+      ? options
+      : [...options, [value, spaced(value)]];
+    const oninput = ({ target }) => replaceFilter({ [name]: target.value }, go);
     return h(
       "select",
-      { key: name, "aria-label": label, value, oninput: onchange },
+      { key: name, "aria-label": label, value, oninput },
       all.map(([value, words]) => h("option", { key: value, value }, words)),
     );
   };
   const chip = (name) => {
     const value = ["host", "under"].includes(name) ? at(name).slice(-8) : at(name);
     const href = changed({ [name]: null, after: null });
-    return h("a.chip", { key: name, href, title: "Remove this filter" }, `${name}: `, text(value), " ×");
+    return h(
+      "a.chip",
+      { key: name, href, title: "Remove this filter" },
+      `${name}: `,
+      text(value),
+      " ×",
+    );
   };
   return h(
     ".filters",
     { role: "search" },
     h("input", {
-      type: "search", maxlength: 200, autocomplete: "off", dir: "auto", "aria-label": "Search",
-      placeholder: "Search", title: "Words in an id, a session, a title, an error or a summary", value: typed ?? at("q") ?? "", oninput: search,
+      type: "search",
+      maxlength: 200,
+      autocomplete: "off",
+      dir: "auto",
+      "aria-label": "Search",
+      placeholder: "Search",
+      title: "Words in an id, a session, a title, an error or a summary",
+      value: typed ?? at("q") ?? "",
+      oninput: search,
     }),
     select("show", "Status", SHOWS),
     select("runtime", "Runtime", RUNTIMES),
@@ -112,7 +150,7 @@ function row(task, now, isStop) {
     h("label.pick", task.retryable && checkbox(task, tabindex)),
     h(
       "a.task",
-      { href: toTask(task.id), "data-task": task.id, tabindex },
+      { href: toTask(task.id), "data-task": task.id, tabindex, onclick: once },
       { "aria-current": task.id === at("task") && "true" },
       badge(task.state),
       line("span.name", task.title),
@@ -126,11 +164,20 @@ function row(task, now, isStop) {
   );
 }
 
+/** The first half of a double click opens the pane, which may move another row under the second. */
+function once(event) {
+  if (event.detail > 1) event.preventDefault();
+}
+
 function move(event) {
   const row = event.target.closest("li");
   const to = {
-    ArrowDown: row.nextSibling, j: row.nextSibling, ArrowUp: row.previousSibling, k: row.previousSibling,
-    Home: row.parentNode.firstChild, End: row.parentNode.lastChild,
+    ArrowDown: row.nextSibling,
+    j: row.nextSibling,
+    ArrowUp: row.previousSibling,
+    k: row.previousSibling,
+    Home: row.parentNode.firstChild,
+    End: row.parentNode.lastChild,
   }[event.key];
   if (!to || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();

@@ -12,7 +12,11 @@ import { flowButtons, taskButtons } from "./task_actions.js";
 import { budgetButton } from "./usage.js";
 import { ago, duration, instant, spaced } from "./words.js";
 
-const TABS = new Map([["run", ["Run", runTab]], ["flow", ["Flow", flowTab]], ["history", ["History", historyTab]]]);
+const TABS = new Map([
+  ["run", ["Run", runTab]],
+  ["flow", ["Flow", flowTab]],
+  ["history", ["History", historyTab]],
+]);
 const FAILED = ["failed", "timed_out", "lost"];
 /** For each fact that the list can be filtered by, the name of that filter. */
 const FILTERS = { definition: "definition", session: "session", system: "session", lane: "lane" };
@@ -23,7 +27,11 @@ export function taskPane(id) {
   return h(
     "article.card.pane",
     { key: id, tabindex: "-1", "aria-label": "The chosen task" },
-    h(".crumbs", h("a.back", { href: toTask(null) }, "‹ Tasks"), feed.data?.task && ancestry(feed.data)),
+    h(
+      ".crumbs",
+      h("a.back", { href: toTask(null) }, "‹ Tasks"),
+      feed.data?.task && ancestry(feed.data),
+    ),
     loaded(feed, (page) => (page.task ? ofTask(page) : ofFlow(page))),
   );
 }
@@ -53,9 +61,14 @@ function ofTask(page) {
   const start = Number(at("questions") ?? 0);
   return [
     heading(task, taskButtons(page)),
-    account(page),
-    questionCards(`${task.id} ${start}`, questions.map((question) => ({ ...question, taskId: task.id })), now),
+    questionCards(
+      task.id,
+      start,
+      questions.map((question) => ({ ...question, taskId: task.id })),
+      now,
+    ),
     pagerByCount("questions", start, questions.length, asked > start + questions.length),
+    account(page), // below the questions, so that they stay put as it comes and goes
     facts(page),
     h("nav.tabs", { "aria-label": "Parts of the task" }, [...TABS].map(tab)),
     h(".tab", { key: current }, TABS.get(current)[1](page)),
@@ -64,14 +77,18 @@ function ofTask(page) {
 
 /** Why it failed or waits. The cause comes first, and the traceback after it. */
 function account(page) {
-  const { task, account, traceback, unconfirmed, unserved, retried_as, progress, has_result } = page;
+  const { task, account, traceback, unconfirmed, unserved, retried_as, progress, has_result } =
+    page;
   const died = "Its host has died, so nothing is running it. The next host to sweep recovers it.";
   // Its questions say why it waits, and its result how it ended.
   const evident = task.state === "asking" || has_result;
   const said = task.state === "host_died" ? died : !evident && account;
   const notes = [
     task.active && progress && progress !== said && ["Last progress: ", text(progress)],
-    page.paused && task.active && task.state !== "paused" && "It is paused, and waits at its next step.",
+    page.paused &&
+      task.active &&
+      task.state !== "paused" &&
+      "It is paused, and waits at its next step.",
     unconfirmed && "Its work may not have stopped.",
     task.active && unserved && "No open host can run this task.",
     retried_as && ["Retried as ", taskLink(retried_as), "."],
@@ -104,6 +121,14 @@ function facts({ task, facts, retry_of, now }) {
 
 function fact([name, value]) {
   if (!value) return null;
-  const filter = FILTERS[name] && { href: only({ [FILTERS[name]]: value }), title: "List tasks like it" };
-  return h("", { key: name }, h("dt", name), h("dd", filter ? h("a", filter, text(value)) : text(value)));
+  const filter = FILTERS[name] && {
+    href: only({ [FILTERS[name]]: value }),
+    title: "List tasks like it",
+  };
+  return h(
+    "",
+    { key: name },
+    h("dt", name),
+    h("dd", filter ? h("a", filter, text(value)) : text(value)),
+  );
 }

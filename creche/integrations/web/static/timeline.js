@@ -14,7 +14,8 @@ const TICKS = 5;
 export function axis(times) {
   const start = Math.min(...times);
   const span = Math.max(1, Math.max(...times) - start);
-  const tick = INTERVALS.find((size) => span / size <= TICKS) ?? Math.ceil(span / TICKS / DAY) * DAY;
+  const tick =
+    INTERVALS.find((size) => span / size <= TICKS) ?? Math.ceil(span / TICKS / DAY) * DAY;
   const share = (ms) => `${(100 * Math.max(0, ms)) / span}%`;
   const labels = Array.from({ length: Math.ceil((0.9 * span) / tick) }, (_, n) =>
     h("span", { style: `left: ${share(n * tick)}` }, n ? duration(n * tick) : "0"),
@@ -22,6 +23,7 @@ export function axis(times) {
   return {
     scale: h(".lane.axis", { "aria-hidden": "true" }, h("span.track", labels)),
     track: (...bars) => h("span.track", { style: `--tick: ${share(tick)}` }, bars),
-    bar: (kind, from, to) => h(`i.${kind}`, { style: `left: ${share(from - start)}; width: ${share(to - from)}` }),
+    bar: (kind, from, to) =>
+      h(`i.${kind}`, { style: `left: ${share(from - start)}; width: ${share(to - from)}` }),
   };
 }

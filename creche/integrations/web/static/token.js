@@ -9,7 +9,10 @@ export const forgetToken = () => sessionStorage.removeItem(KEY);
 
 export function keepToken(typed) {
   // A whole address may be pasted. A token has no spaces, so one that shows was a plus sign.
-  const text = typed.trim().replace(/^.*[#&]token=([^&]*).*$/, "$1").replaceAll(" ", "+");
+  const text = typed
+    .trim()
+    .replace(/^.*[#&]token=([^&]*).*$/, "$1")
+    .replaceAll(" ", "+");
   sessionStorage.setItem(KEY, encodeURI(text));
 }
 

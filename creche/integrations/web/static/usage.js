@@ -14,11 +14,18 @@ export function usage({ task, accounts }) {
     h(
       ".account",
       { key: account.id },
-      account.id !== task.id && h("p.dim", "Under the budget of ", taskLink(account.id, account.title)),
-      h(".meters", unitsOf(account).map((unit) => meter(unit, account))),
+      account.id !== task.id &&
+        h("p.dim", "Under the budget of ", taskLink(account.id, account.title)),
+      h(
+        ".meters",
+        unitsOf(account).map((unit) => meter(unit, account)),
+      ),
       task.active && budgetButton(account),
     );
-  return shown.length > 0 && section("Usage", h("span", "with its descendants and retries"), shown.map(block));
+  return (
+    shown.length > 0 &&
+    section("Usage", h("span", "with its descendants and retries"), shown.map(block))
+  );
 }
 
 const unitsOf = ({ usage, budget }) => Object.keys({ ...budget, ...usage });
@@ -45,15 +52,32 @@ async function setBudget(account) {
   const field = (unit, n) =>
     h(
       ".field",
-      h("label", { for: `cap-${n}` }, text(unit), h("small", ` ${amount(own(account.usage, unit) ?? 0)} spent`)),
+      h(
+        "label",
+        { for: `cap-${n}` },
+        text(unit),
+        h("small", ` ${amount(own(account.usage, unit) ?? 0)} spent`),
+      ),
       h("input", {
-        id: `cap-${n}`, name: `cap-${n}`, value: own(account.caps, unit) ?? "", placeholder: "No cap",
-        inputmode: "decimal", autocomplete: "off", pattern: AMOUNT, title: "A number, such as 2.50",
+        id: `cap-${n}`,
+        name: `cap-${n}`,
+        value: own(account.caps, unit) ?? "",
+        placeholder: "No cap",
+        inputmode: "decimal",
+        autocomplete: "off",
+        pattern: AMOUNT,
+        title: "A number, such as 2.50",
       }),
     );
-  const body = [h("p", "It caps the task with its descendants. What is spent still counts."), units.map(field)];
+  const body = [
+    h("p", "It caps the task with its descendants. What is spent still counts."),
+    units.map(field),
+  ];
   const form = await confirmed(["The budget of “", text(account.title), "”"], body, "Save");
   if (!form) return;
   const caps = units.map((unit, n) => [unit, form.get(`cap-${n}`).trim().replaceAll(",", "")]);
-  await act("set_budget", { id: account.id, budget: JSON.stringify(Object.fromEntries(caps.filter(([, cap]) => cap))) });
+  await act("set_budget", {
+    id: account.id,
+    budget: JSON.stringify(Object.fromEntries(caps.filter(([, cap]) => cap))),
+  });
 }

@@ -14,10 +14,12 @@ export function value(which, version) {
   const name = `${which.id.slice(-8)}-${which.of}${which.position ?? ""}.json`;
   const save = () => download(query("whole_value", which), name);
   return loaded(watch("value", which, { every: Infinity, version }), (data) => {
-    if (!outlines.has(data)) outlines.set(data, h(".value", { tabindex: "0" }, data.lines.map(line)));
+    if (!outlines.has(data))
+      outlines.set(data, h(".value", { tabindex: "0" }, data.lines.map(line)));
     return [
       outlines.get(data),
-      data.cut && h(".pager", h("span", "This is only its start."), actionButton("Download all", name, save)),
+      data.cut &&
+        h(".pager", h("span", "This is only its start."), actionButton("Download all", name, save)),
     ];
   });
 }

@@ -1,7 +1,12 @@
 // Numbers, times and users' text, as people read them.
 
 export const [SECOND, MINUTE, HOUR, DAY] = [1000, 60_000, 3_600_000, 86_400_000];
-const UNITS = [[DAY, "d"], [HOUR, "h"], [MINUTE, "m"], [SECOND, "s"]];
+const UNITS = [
+  [DAY, "d"],
+  [HOUR, "h"],
+  [MINUTE, "m"],
+  [SECOND, "s"],
+];
 // Control characters but for tab and newline, and those that override or isolate direction.
 const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
 
@@ -14,7 +19,10 @@ export function legible(text) {
 export const spaced = (name) => name.replaceAll("_", " ");
 export const count = (n) => n.toLocaleString();
 export const amount = (n) => n.toLocaleString([], { maximumSignificantDigits: 15 });
-export const amounts = (usage) => Object.entries(usage).map(([unit, n]) => `${amount(n)} ${unit}`).join(", ");
+export const amounts = (usage) =>
+  Object.entries(usage)
+    .map(([unit, n]) => `${amount(n)} ${unit}`)
+    .join(", ");
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 export const ago = (at, now) => (now - at < SECOND ? "just now" : `${age(now - at)} ago`);
 export const clock = (at) => new Date(at).toLocaleTimeString([], { hourCycle: "h23" });
