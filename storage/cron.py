@@ -74,10 +74,13 @@ def remove(tx: Transaction, owner: Owner, job_id: str) -> bool:
     return bool(tx.write(f"DELETE FROM jobs WHERE {_ONE} RETURNING 1", (*owner, job_id)))
 
 
-def listing(db: Source, owner: Owner | None = None) -> list[CronJob]:
+def listing(
+    db: Source, owner: Owner | None = None, start: int = 0, limit: int = -1
+) -> list[CronJob]:
     """Jobs, the soonest due first."""
     whose = "" if owner is None else "WHERE scope_kind = ? AND owner_key = ?"
-    return list(_select(db, f"{whose} ORDER BY next_at NULLS LAST, job_id", owner or ()))
+    page = f"ORDER BY next_at NULLS LAST, job_id LIMIT {limit:d} OFFSET {start:d}"
+    return list(_select(db, f"{whose} {page}", owner or ()))
 
 
 def require(db: Source, which: str | CronJob, owner: Owner | None) -> CronJob:

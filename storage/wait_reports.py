@@ -48,6 +48,8 @@ def of_tasks(
 ) -> dict[str, WaitReport]:
     """A report for each id. That of a task which has ended, or is out of view, is empty."""
     ids = list(dict.fromkeys(task_ids))
+    if not ids:
+        return {}
     found = db.execute(_QUERY, (now, json.dumps(ids), *(owner or (None, None))))
     tasks = [list(group) for _, group in itertools.groupby(found, operator.itemgetter(0))]
     holders = {WaitColumns._make(task[0][:_WIDTH]).holder for task in tasks}

@@ -18,7 +18,6 @@ from creche.actors.delivery import Send
 from creche.actors.environment import Environment
 from creche.model import validation
 from creche.model.admission import Rate
-from creche.model.cron import CronJob
 from creche.model.enums import Runtime, Scope
 from creche.model.errors import InvalidInput
 from creche.model.lanes import Lane
@@ -28,7 +27,7 @@ from creche.model.reports.maintenance import Maintenance
 from creche.model.reports.status import StatusReport
 from creche.model.settings import Settings
 from creche.model.task import Origin, Owner, TaskEvent
-from creche.storage import cron, reports
+from creche.storage import reports
 from creche.storage.reported import Selector
 from creche.supervisors import inbox_and_events
 from creche.supervisors.definitions import Definition
@@ -105,10 +104,6 @@ class Host(LedgerView[Deps_co]):
         )
         keeping, bridge = self._actors.cancel_handles.keep(run), self._bridge
         return keeping if trio.lowlevel.in_trio_task() or bridge is None else bridge.enter(keeping)
-
-    async def jobs(self) -> list[CronJob]:
-        """Every owner's cron jobs, the soonest due first."""
-        return await self._registry.read(cron.listing)
 
     async def audit(self) -> list[Finding]:
         """What is wrong with any task or flow: errors first, and then the oldest."""

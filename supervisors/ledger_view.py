@@ -8,11 +8,12 @@ from typing import TypeVar
 from creche.actors.asyncio_bridge.either_loop import methods_on_either_loop
 from creche.model import validation
 from creche.model.admission import RateReport
+from creche.model.cron import CronJob
 from creche.model.errors import InvalidInput
 from creche.model.reports.capacity import HostReport, LaneReport
 from creche.model.reports.status import Summary
 from creche.model.reports.throughput import MOST_PERIODS, Throughput
-from creche.storage import capacity, rates, reports, throughput
+from creche.storage import capacity, cron, rates, reports, throughput
 from creche.supervisors.task_view import View
 
 Deps_co = TypeVar("Deps_co", covariant=True)
@@ -30,6 +31,12 @@ class LedgerView(View[Deps_co]):
     async def summary(self) -> Summary:
         """The counts of `status` alone, which cost the same however long the queues are."""
         return await self._registry.read(reports.summary)
+
+    async def jobs(self, *, start: int = 0, limit: int | None = None) -> list[CronJob]:
+        """Every owner's cron jobs, the soonest due first, passing over the first ``start``."""
+        first = validation.integer(start, "start", least=0)
+        most = -1 if limit is None else validation.integer(limit, "limit", least=1)
+        return await self._registry.read(lambda db: cron.listing(db, None, first, most))
 
     async def hosts(self) -> list[HostReport]:
         """The open hosts, and the dead ones that no sweep has cleared up after, oldest first."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from creche.cli.invocation import Invocation
 from creche.cli.terminal import inert, plain
@@ -14,6 +14,9 @@ from creche.model.reports.status import Summary
 from creche.model.reports.waits import WaitReport
 from creche.storage.db.ledger import Source
 from creche.storage.tasks.list_lines import TaskLine
+
+if TYPE_CHECKING:
+    from creche.model.task import TaskRecord
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -49,6 +52,22 @@ def gist(title: str, waits: WaitReport | None, news: str | None = None) -> str:
         return f"({waits.description}) {title}"  # first, where no narrow terminal cuts it off
     news = (waits and waits.description) or news
     return f"{title}: {news}" if news else title
+
+
+def task_shapes(db: Source, cli: Invocation, tasks: Sequence[TaskRecord]) -> list[dict[str, Any]]:
+    """The JSON of each task, with why it waits and what it has been charged."""
+    # A table has no need to import these.
+    from creche.model.reports.as_json import as_json
+    from creche.storage import usage_reports
+
+    waits = cli.waits(db, (task.task_id for task in tasks if task.active))
+    usage = usage_reports.of_tasks(db, (task.task_id for task in tasks))
+    return [
+        as_json(task)
+        | wait_keys(waits.get(task.task_id))
+        | ({"usage": usage[task.task_id]} if task.task_id in usage else {})
+        for task in tasks
+    ]
 
 
 def wait_keys(waits: WaitReport | None) -> dict[str, Any]:

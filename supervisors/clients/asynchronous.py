@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator
 from typing import Any, final
 
 from creche.actors.environment import Environment
-from creche.model.cron import CronJob
 from creche.model.plugins import Tracer
 from creche.model.reports.audit import Finding
 from creche.model.reports.status import StatusReport
@@ -35,9 +34,6 @@ class AsyncClient(LedgerView[Any]):
 
     def events(self, *, after: int | None = None) -> AsyncIterator[TaskEvent]:
         return self._host.events(after=after)
-
-    async def jobs(self) -> list[CronJob]:
-        return await self._host.jobs()
 
     async def audit(self) -> list[Finding]:
         return await self._host.audit()

@@ -128,6 +128,12 @@ async def test_flows_are_paged_and_can_leave_out_those_of_one_task(host):
     assert [flow.goal for flow in await host.flows(after=flows[2].id, limit=1)] == ["b"]
 
 
+async def test_jobs_are_paged(host):
+    for job_id in "abc":
+        await host.session("chat").schedule(job_id, "@daily", end())
+    assert [job.job_id for job in await host.jobs(start=1, limit=1)] == ["b"]
+
+
 async def test_a_lane_counts_who_works_and_who_waits(host):
     _, second, _ = await spawn(host, hold(), hold(), hold())
     [me] = await host.hosts()

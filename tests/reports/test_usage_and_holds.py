@@ -44,6 +44,16 @@ async def test_the_status_has_the_usage_of_the_ledger_and_of_each_task(host):
     assert own["usage"] == {"tokens": 1200, "usd": 0.25}
 
 
+async def test_listed_tasks_have_their_usage_in_json(host, state, machine, capsys):
+    await host.session("chat").spawn(spend())
+    await host.session("chat").spawn(spend(0))
+    await trio.sleep(1)
+    listed = json.loads(await command(state, machine, capsys, "list", "--json"))["tasks"]
+    assert [task.get("usage") for task in listed] == [None, {"tokens": 1200, "usd": 0.25}]
+    flows = json.loads(await command(state, machine, capsys, "flow", "list", "--json"))["flows"]
+    assert [flow["tasks"] for flow in flows] == [[task] for task in listed]
+
+
 async def test_the_board_has_the_usage_of_its_own_session_alone(host):
     await host.session("other").spawn(spend(4))
     for steps in (1, 2):

@@ -126,6 +126,11 @@ async def everyday(host):
     await host.list(status="running", limit=50)
     await host.flows(limit=50), await chat.flows(limit=50)
     yield "first pages"
+    await host.list(status=["failed", "lost"], limit=50), await host.list(blocked=True, limit=50)
+    await host.list(after=parent.id, limit=50), await host.list(under=parent.id, status="running")
+    await host.questions(prompted=True, limit=50), await host.flows(managed=True, limit=50)
+    await host.summary(), await host.hosts(), await host.lanes()
+    yield "what the web page polls"
     flow = await chat.create_flow("goal", notify="silent")
     await flow.spawn(endless())
     await flow.cancel()

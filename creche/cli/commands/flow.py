@@ -42,10 +42,7 @@ def list_flows(
         return itertools.islice(flows.newest_first(db, None, wanted), count)
 
     def write_json(db: Source) -> None:
-        shapes = (
-            _shape(flow, [task.public() for task in flows.tasks_of(db, flow.flow_id)])
-            for flow in newest(db, most)
-        )
+        shapes = (_shape(db, cli, flow) for flow in newest(db, most))
         head = {"count": sum(1 for _ in newest(db, most)), "status": wanted}
         streaming.write_json(write, head, "flows", shapes)
 
@@ -97,10 +94,10 @@ def show_flow(token: str, /, *, json: bool = False, cli: Cli) -> None:
         tasks = [task.public() for task in flows.tasks_of(db, flow.flow_id)]
         return flow, tasks, cli.waits(db, (task.task_id for task in tasks))
 
-    flow, tasks, waits = cli.read(query)
     if json:
-        say_json(_shape(flow, tasks))
+        say_json(cli.read(lambda db: _shape(db, cli, flow_named(db, token))))
         return
+    flow, tasks, waits = cli.read(query)
     summary = Summary.of(tasks)
     fields = formatting.fields(
         {
@@ -131,6 +128,7 @@ def show_flow(token: str, /, *, json: bool = False, cli: Cli) -> None:
     say("TaskFlow:", *fields, "Linked tasks:" if tasks else "Linked tasks: none", *linked)
 
 
-def _shape(flow: FlowRecord, tasks: list[TaskRecord]) -> dict[str, Any]:
+def _shape(db: Source, cli: Cli, flow: FlowRecord) -> dict[str, Any]:
+    tasks = [task.public() for task in flows.tasks_of(db, flow.flow_id)]
     summary = as_json(Summary.of(tasks))
-    return as_json(flow) | {"tasks": list(map(as_json, tasks)), "taskSummary": summary}
+    return as_json(flow) | {"tasks": formatting.task_shapes(db, cli, tasks), "taskSummary": summary}

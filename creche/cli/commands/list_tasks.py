@@ -43,12 +43,9 @@ def list_tasks(
 
 
 def _write_json(write: Write, cli: Cli, which: Filter, most: int | None, db: Source) -> None:
-    from creche.model.reports.as_json import as_json
-
     def shapes() -> Iterator[dict[str, Any]]:
         for tasks in batches(itertools.islice(rows.select_public(db, *which.clauses()), most)):
-            waits = cli.waits(db, (task.task_id for task in tasks if task.active))
-            yield from (as_json(t) | formatting.wait_keys(waits.get(t.task_id)) for t in tasks)
+            yield from formatting.task_shapes(db, cli, tasks)
 
     count = sum(1 for _ in list_lines.each(db, which, most))
     head = {"count": count, "runtime": which.runtime, "status": which.status}
