@@ -26,6 +26,12 @@ async def begin(this: Try, path: str | None) -> Work:
         return await actor.slot.begin_work(path)
     while True:
         work = await actor.slot.begin_work(path)
+        if this.thread is not None:
+            try:
+                await this.thread.take()
+            except BaseException:
+                actor.slot.end_work(work)
+                raise
         # Most steps need no commit: the task's own record shows that nothing can hold them.
         if not (this.rate or this.reserve or actor.record.budgeted or actor.record.paused):
             return work
@@ -34,13 +40,19 @@ async def begin(this: Try, path: str | None) -> Work:
             try:
                 answer = await this.run.environment.observe(_ask(this, request_id), "ask", "", this)
             except BaseException:
-                actor.slot.end_work(work)
+                _step_back(this, work)
                 raise
             if isinstance(answer, Admitted):
                 this.admission, this.start_by = request_id, answer.start_by
                 return work
-            actor.slot.end_work(work)
+            _step_back(this, work)
             await actor.slot.park(Waiter(answer, over.is_set), over.wait)
+
+
+def _step_back(this: Try, work: Work) -> None:
+    this.run.actor.slot.end_work(work)
+    if this.thread is not None:
+        this.thread.give_back()
 
 
 def is_overtaken(this: Try) -> bool:
@@ -62,6 +74,8 @@ def settle(this: Try, error: BaseException | None = None) -> None:
     """Its function has returned or raised ``error``. This commits no later than its outcome."""
     run, rate, reservation = this.run, this.rate, this.reservation
     this.admission = None
+    if this.thread is not None:
+        this.thread.give_back()
     if rate is not None and error and isinstance(cause := outcomes.first_cause(error), RetryAfter):
         until = run.clock.now() + millis(cause.seconds)
         run.registry.post_ahead(lambda tx: tx.shared(Rates).hold(rate, until))

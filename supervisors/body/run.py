@@ -24,6 +24,7 @@ from creche.storage.db.transaction import Transaction
 from creche.supervisors.body.emitter import Emitter
 from creche.supervisors.body.host_link import HostLink
 from creche.supervisors.body.replay import Replay
+from creche.supervisors.body.thread_place import ThreadPlace
 
 T = TypeVar("T")
 
@@ -105,6 +106,7 @@ class Try:
     outer: Try | None
     rate: str | None = None
     reserve: Amounts = attrs.field(factory=dict)
+    thread: ThreadPlace | None = None
     #: The id of the request that admitted it, if it had to ask.
     admission: str | None = None
     #: By when its rate counts it as having started.

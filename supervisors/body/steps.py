@@ -29,6 +29,7 @@ from creche.model.values.codec import Codec
 from creche.supervisors.body import admission
 from creche.supervisors.body.replay import BodyCall
 from creche.supervisors.body.run import NO_SPAN, Run, Try, current_try
+from creche.supervisors.body.thread_place import ThreadPlace
 from creche.supervisors.body.waits import sleep_until
 
 
@@ -57,6 +58,8 @@ class Step:
     reserve: Amounts
     #: The present try may have had its effect, whatever it raises.
     _in_doubt: bool = attrs.field(default=False, init=False)
+    #: The present try's `ThreadPlace`, which trio takes for a limiter.
+    _place: Any = attrs.field(default=None, init=False)
 
     async def perform(self) -> Any:
         replay, subject = self.run.replay, f"the value of the step {self.name!r}"
@@ -102,7 +105,8 @@ class Step:
         if entry.status is StepStatus.RETRYING:
             await sleep_until(run, Waiting.BACKOFF, self.name, entry)
         await trio.lowlevel.checkpoint_if_cancelled()
-        this = Try(run, entry.key, run.innermost_try(), self.rate, self.reserve)
+        self._place = ThreadPlace(self.timeout) if self.thread else None
+        this = Try(run, entry.key, run.innermost_try(), self.rate, self.reserve, self._place)
         work = await self._begin(call, this, announce=announce)
         try:
             token = current_try.set(this)
@@ -165,7 +169,7 @@ class Step:
     async def _call(self) -> Any:
         if not self.thread:
             return await call_user(self.fn, *self.args)
-        value = await trio.to_thread.run_sync(self.fn, *self.args)
+        value = await trio.to_thread.run_sync(self.fn, *self.args, limiter=self._place)
         return await call_user(lambda: value) if inspect.isawaitable(value) else value
 
     async def _call_in_time(self, work: Work) -> Any:
@@ -189,7 +193,7 @@ class Step:
                     token.run_sync_soon(returned.set)
 
         self.run.threads[:] = [event for event in self.run.threads if not event.is_set()]
-        return await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._place)
 
     def _pause_after(self, call: BodyCall, error: BaseException) -> float | None:
         if (

@@ -289,3 +289,22 @@ async def test_a_pause_reaches_a_descendant_whose_parent_has_been_pruned(sim):
         await host.maintenance(apply=True)
         await host.pause(root.id)
         assert [task.paused for task in await host.list()] == [True, False, True]
+
+
+async def test_a_step_that_is_still_waiting_for_a_thread_does_not_start_in_a_pause(sim):
+    @creche.task
+    async def body(ctx):
+        await ctx.step("note", ctx.deps.append, "ran", thread=True)
+
+    threads = trio.to_thread.current_default_thread_limiter()
+    threads.total_tokens = 1
+    async with sim.open_host(tasks=[body], deps=(notes := [])) as host:
+        async with threads:
+            handle = await start(host, body())
+            await sim.advance(1)
+            await host.pause(handle.id)
+        await sim.advance(1)
+        assert (notes, threads.borrowed_tokens) == ([], 0)
+        await host.unpause(handle.id)
+        await handle.result()
+    assert (notes, threads.borrowed_tokens) == (["ran"], 0)

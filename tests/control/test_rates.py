@@ -146,3 +146,22 @@ async def test_a_clock_that_is_set_back_holds_a_rate_for_only_one_period(sim):
         await sim.advance(100)
     assert len(starts) == 6
     assert_within(starts)
+
+
+@pytest.mark.parametrize("timeout", [None, 1000])
+async def test_steps_that_waited_for_threads_do_not_all_start_together(sim, timeout):
+    @creche.task
+    async def body(ctx):
+        def call():
+            ctx.deps.append((trio.from_thread.run_sync(trio.current_time), "a"))
+
+        await ctx.step("call", call, rate="api", thread=True, timeout=timeout)
+
+    threads = trio.to_thread.current_default_thread_limiter()
+    threads.total_tokens = 1
+    async with sim.open_host(tasks=[body], deps=(starts := []), rates=API) as host:
+        async with threads:
+            handles = [await start(host, body()) for _ in range(6)]
+            await sim.advance(200)
+        await creche.gather(handles)
+    assert_within(starts)
