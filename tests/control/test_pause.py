@@ -263,10 +263,9 @@ async def test_a_cancel_lets_go_the_cleanup_that_a_pause_was_holding(sim):
             with ctx.settling():
                 await ctx.step("undo", ctx.deps.do, "undo")
 
-    effects = Effects()
-    async with sim.open_host(tasks=[body], deps=effects) as host:
+    async with sim.open_host(tasks=[body], deps=(effects := Effects())) as host:
         handle = await start(host, body())
-        await sim.advance(5)
+        await sim.settle()
         await host.pause(handle.id)
         await sim.advance(30)
         await handle.cancel()
