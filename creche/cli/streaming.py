@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import json
 import os
-import re
 import select
 import shutil
 import stat
@@ -15,6 +14,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, TypeVar
 
+from creche.cli.terminal import json_text
+
 T = TypeVar("T")
 Write = Callable[[str], object]
 
@@ -22,7 +23,6 @@ Write = Callable[[str], object]
 BATCH = 200
 #: The seconds in all for which a slow reader may keep a snapshot open.
 _PATIENCE = 5.0
-_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
 def batches(items: Iterable[T]) -> Iterator[list[T]]:
@@ -91,22 +91,12 @@ def output() -> Iterator[Write]:
 def write_json(write: Write, head: Mapping[str, object], key: str, items: Iterable[object]) -> None:
     """What `say_json` prints for ``head`` with ``items`` as a list under one more ``key``."""
     opening, closing = f"{{\n  {json.dumps(key)}: [", "\n  ]\n}"
-    write(_indented({**head, key: []}).removesuffix("]\n}"))
+    write(json_text({**head, key: []}).removesuffix("]\n}"))
     separator = ""
     for batch in batches(items):
-        write(separator + _indented({key: batch}).removeprefix(opening).removesuffix(closing))
+        write(separator + json_text({key: batch}).removeprefix(opening).removesuffix(closing))
         separator = ","
     write(f"{closing}\n" if separator else "]\n}\n")
-
-
-def _indented(value: object) -> str:
-    """With an indent, `json` is written in Python. orjson is not, but cannot escape to ASCII."""
-    import orjson
-
-    with contextlib.suppress(orjson.JSONEncodeError):
-        text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode().replace("\x7f", "\\u007f")
-        return text if text.isascii() else _BEYOND_ASCII.sub(lambda m: json.dumps(m[0])[1:-1], text)
-    return json.dumps(value, indent=2)  # it has a lone surrogate, or a very large integer
 
 
 def _may_block() -> bool:

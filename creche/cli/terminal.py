@@ -7,6 +7,8 @@ import signal
 import sys
 from typing import TextIO
 
+import msgspec
+
 # Controls (C0 but for the tab, DEL, C1), the marks that reorder text, and lone surrogates.
 _ACTIVE = re.compile(
     "[\0-\b\n-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -28,8 +30,16 @@ def say(*lines: str) -> None:
 
 
 def say_json(value: object) -> None:
-    # Escaping all but ASCII also disarms the controls that JSON itself would let through.
-    print(json.dumps(value, indent=2, ensure_ascii=True))
+    print(json_text(value))
+
+
+def json_text(value: object) -> str:
+    """Escaping all but ASCII also disarms the controls that JSON itself would let through."""
+    try:
+        # With an indent, `json` is written in Python, and is several times slower.
+        return msgspec.json.format(json.dumps(value), indent=2)
+    except msgspec.DecodeError:  # it has a lone surrogate
+        return json.dumps(value, indent=2)
 
 
 def warn(message: str) -> None:

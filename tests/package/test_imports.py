@@ -4,6 +4,9 @@ import ast
 import collections
 import functools
 import graphlib
+import re
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -126,3 +129,20 @@ def test_no_two_classes_share_a_name():
     shared = {name: modules for name, modules in homes.items() if len(modules) > 1}
     # Both are public, and the first stands in for the class of that name in OpenAI's SDK.
     assert shared == {"Runner": ["integrations.openai_agents.runner", "supervisors.remote_runner"]}
+
+
+def test_the_core_imports_only_libraries_that_it_declares():
+    """One that is imported in a function fails only there, and only on a clean install."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    # `creche mcp` needs its extra, and only type checkers import typing_extensions.
+    optional = [*project["optional-dependencies"]["mcp"], "typing_extensions"]
+    required = [*project["dependencies"], *optional]
+    declared = {re.split("[^\\w-]", line)[0].replace("-", "_") for line in required}
+    core = (*LAYERS, "cli")
+    used = {
+        name.partition(".")[0]
+        for module, names in imports().items()
+        if module.partition(".")[0] in core
+        for name in names
+    }
+    assert used - declared - sys.stdlib_module_names - {"creche"} == set()
