@@ -154,7 +154,8 @@ class FlowHandle(Generic[Deps_co]):
         changes: dict[str, Any] = {"status": status, "expected_revision": None}
         for name, value in given.items():
             if name in ("state", "wait"):
-                changes[f"{name}_json"] = codec.dump(value, f"the flow's {name}")
+                convert = self._registry.environment.convert
+                changes[f"{name}_json"] = await convert(codec.dump, value, f"the flow's {name}")
             elif name in _PLAIN:
                 changes[name] = None if value is None else _PLAIN[name](value, name)
             else:

@@ -151,6 +151,7 @@ class Session(View[Deps_co]):
             raise InvalidInput("a flow belongs to a session; use host.session, not host.system")
         if not (goal := validation.prose(goal, "goal").strip()):
             raise InvalidInput("goal must not be blank")
+        convert, subject = self._registry.environment.convert, "the flow's state"
         flow = FlowRecord(
             flow_id=self._parts.spawner.new_id(),
             owner_key=self.key,
@@ -159,7 +160,7 @@ class Session(View[Deps_co]):
             notify_policy=NotifyPolicy(NotifyPolicy.DONE_ONLY if notify is None else notify),
             goal=goal,
             current_step=validation.label(current_step, "current_step"),
-            state_json=None if state is None else codec.dump(state, "the flow's state"),
+            state_json=None if state is None else await convert(codec.dump, state, subject),
             created_at=(now := self._clock.now()),
             updated_at=now,
         )

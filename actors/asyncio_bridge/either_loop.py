@@ -30,12 +30,18 @@ class HostLoop(ToTrio, Protocol):
     def serves_this_run(self) -> bool: ...
 
 
+class AsyncioBody(ToTrio, Protocol):
+    async def checkpoint(self) -> None: ...
+
+    def post(self, fn: Callable[[], None]) -> bool: ...
+
+
 class CallsBack(Protocol):
     async def call_back(self, fn: Callable[[*Args], Any], *args: *Args) -> Any: ...
 
 
 #: In an asyncio body, the way that its calls take into trio.
-current_body: ContextVar[ToTrio | None] = ContextVar("creche_asyncio_body", default=None)
+current_body: ContextVar[AsyncioBody | None] = ContextVar("creche_asyncio_body", default=None)
 #: In a trio task that makes a call for an asyncio task, the way back to that task.
 current_crossing: ContextVar[CallsBack | None] = ContextVar("creche_crossing", default=None)
 
@@ -47,13 +53,15 @@ def either_loop(fn: Function) -> Function:
     argument, which is the `application_bridge` of the trio run that made that object.
     """
 
+    name = fn.__name__.lstrip("_")
+
     @functools.wraps(fn)
     async def forward(*args: Any, **kwargs: Any) -> Any:
         home: HostLoop | None = getattr(args[0], "_bridge", None) if args else None
         if trio.lowlevel.in_trio_task():
             if home is not None and not home.serves_this_run():
                 raise InvalidInput(
-                    f"{fn.__name__} belongs to a host that was opened with creche.aio; call it "
+                    f"{name} belongs to a host that was opened with creche.aio; call it "
                     "from asyncio, or open the one host inside the block of the other"
                 )
             return await fn(*args, **kwargs)
@@ -61,7 +69,7 @@ def either_loop(fn: Function) -> Function:
         way = body if body is not None and (home is None or home.token is body.token) else home
         if way is None:
             raise InvalidInput(
-                f"{fn.__name__} was called from outside trio; in an asyncio program, "
+                f"{name} was called from outside trio; in an asyncio program, "
                 "open the host with creche.aio.open_host"
             )
         return await way.to_trio(functools.partial(fn, *args, **kwargs))

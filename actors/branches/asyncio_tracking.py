@@ -107,6 +107,7 @@ class AsyncioBranches:
         self._grace = grace
         self._pacer = pacer
         self._over = False
+        self._in_body = True
         self._began = trio.current_time()
         self._events = itertools.count(1)
         # The asyncio thread changes this, so trio goes through copies.
@@ -145,6 +146,7 @@ class AsyncioBranches:
             return value
         finally:
             del self._live[root]
+            self._in_body = False
             if watch is not None and not watch.cancelling():
                 watch.cancel(_BODY_ENDED)
             await self._stop_the_rest(returned=returned)
@@ -229,6 +231,18 @@ class AsyncioBranches:
             return await call.wait()
         finally:
             branch.calls.remove(call)
+
+    async def checkpoint(self) -> None:
+        await asyncio.sleep(0)
+
+    def post(self, fn: Callable[[], None]) -> bool:
+        """Have trio call ``fn`` before it hears anything later from the body, such as its end.
+
+        It gives false where that cannot be promised: after the body, or on another loop.
+        """
+        if possible := self._in_body and asyncio.get_running_loop() is self._bridge.loop:
+            self._bridge.tell_trio(fn)
+        return possible
 
     def _after_turns(self, turns: int, callback: Callable[[], None]) -> None:
         if turns:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, TypeVarTuple
 
 import trio
 
-from creche.actors.asyncio_bridge.either_loop import either_loop
+from creche.actors.asyncio_bridge.either_loop import current_body, either_loop
 from creche.model import amounts, validation
 from creche.model.errors import InvalidInput
 from creche.model.journal import CHARGE, CHILD, SIGNAL, SLEEP, STEP, TAKE
@@ -142,16 +142,31 @@ class Context(Generic[Deps_co]):
         await trio.lowlevel.checkpoint_if_cancelled()
         await run.replay.journal.progress(said, replayed=replayed)
 
-    @either_loop
     async def emit(self, value: object) -> None:
         """Add a value to the task's stream. It is durable by the time that its step or task is.
 
         A replay emits nothing twice. This waits only if the disk has fallen far behind.
         """
         run = self._local("emit")
+        await self._observe(self._post_or_emit(run, value), "emit", "", run, value)
+
+    async def _post_or_emit(self, run: Run, value: object) -> None:
+        body, emitter = current_body.get(), run.emitter
+        own: object = run.replay.branches
+        if not (
+            body is not None
+            and emitter is not None
+            and body is own
+            and not trio.lowlevel.in_trio_task()
+            and await emitter.post(body, value, run.innermost_try())
+        ):
+            await self._emit(run, value)
+
+    @either_loop
+    async def _emit(self, run: Run, value: object) -> None:
         if run.emitter is None:
             run.emitter = Emitter(run.registry, run.actor)
-        await self._observe(run.emitter.emit(value, run.innermost_try()), "emit", "", run, value)
+        await run.emitter.emit(value, run.innermost_try())
 
     @either_loop
     async def charge(self, /, **spent: amounts.Number) -> None:

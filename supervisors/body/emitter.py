@@ -2,6 +2,10 @@
 
 They go ahead of everything else in that commit, so they are durable by the time that the step or
 the task which emitted them is.
+
+An asyncio body emits each token of a model, and a call into trio and back costs several times what
+a chunk does. So when it has nothing to wait for, it only posts the chunk to trio. All else that the
+body tells trio, such as the end of its step, takes the same way and so arrives later.
 """
 
 from __future__ import annotations
@@ -12,10 +16,12 @@ from typing import Any, Protocol
 
 import trio
 
+from creche.actors.asyncio_bridge.either_loop import AsyncioBody
 from creche.actors.registry import TURN, Registry
 from creche.actors.task import TaskActor
 from creche.model.errors import Conflict
 from creche.model.journal import Key
+from creche.model.values import allowance
 from creche.model.values.codec import codec_for
 from creche.storage import streams
 from creche.storage.db.transaction import Operation
@@ -25,6 +31,7 @@ from creche.storage.streams import Batch, Emitted
 _BACKLOG = 1024 * 1024
 #: What a chunk counts as beside its own length, so that tiny ones are bounded too.
 _OVERHEAD = 64
+_SUBJECT = "the value that was emitted"
 
 
 class EmittingTry(Protocol):
@@ -39,7 +46,10 @@ class Emitter:
         self._codec = codec_for(Any)
         self._cursor = streams.first_cursor(actor.claim.claims)
         self._batches: list[Batch] = []
-        self._waiting = 0
+        # Characters for the next commit; and those in the last, and in failed ones before it.
+        self._waiting = self._taken = 0
+        # Characters that an asyncio body has posted, and that have arrived. One thread writes each.
+        self._posted = self._arrived = 0
         # A task's first run has no need to read what came before.
         self._before = Emitted(set(), collections.Counter()) if actor.claim.claims == 1 else None
 
@@ -49,15 +59,44 @@ class Emitter:
         self._before = None
 
     async def emit(self, value: object, inside: EmittingTry | None) -> None:
-        actor, text = self._actor, self._codec.encode(value, "the value that was emitted")
+        actor = self._actor
+        text = await self._registry.environment.convert(self._codec.encode, value, _SUBJECT)
         await trio.lowlevel.checkpoint()
-        while self._waiting > _BACKLOG or (self._batches and self._registry.failing):
+        while self._is_behind(self._waiting):
             self._registry.require_open()
             await self._registry.next(TURN).wait()
         before = self._before or await self._read()
         if actor.ended:
             raise Conflict(f"task {actor.record.short_id} has ended, so it can emit no more")
-        actor.slot.touch()
+        self._add(text, inside, before)
+
+    async def post(self, body: AsyncioBody, value: object, inside: EmittingTry | None) -> bool:
+        """Under asyncio. If it gives false it has done nothing, and the value is for `emit`."""
+        try:
+            text = allowance.within(self._codec.encode, value, _SUBJECT)
+        except allowance.Exceeded:
+            return False
+        await body.checkpoint()
+        size, before = len(text) + _OVERHEAD, self._before
+        behind = self._is_behind(self._posted - self._arrived + self._waiting)
+        if before is None or behind or self._actor.ended:
+            return False
+
+        def arrive() -> None:
+            self._add(text, inside, before)
+            self._arrived += size
+
+        if posted := body.post(arrive):
+            self._posted += size
+        return posted
+
+    def _is_behind(self, waiting: int) -> bool:
+        if not self._registry.failing:
+            return waiting > _BACKLOG
+        return bool(self._batches) or waiting + self._taken > _BACKLOG
+
+    def _add(self, text: str, inside: EmittingTry | None, before: Emitted) -> None:
+        self._actor.slot.touch()
         step, restart = None, False
         if inside is None:
             if before.by_body and before.by_body[mark := hash(text)] > 0:
@@ -84,5 +123,6 @@ class Emitter:
 
     def _take(self) -> Operation[None]:
         claim, batches = self._actor.claim, self._batches
+        self._taken = self._waiting + (self._taken if self._registry.failing else 0)
         self._batches, self._waiting = [], 0
         return lambda tx: streams.append(tx, claim.task_id, claim.claims, batches)

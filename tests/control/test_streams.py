@@ -1,5 +1,6 @@
 """A task's stream: live, durable, and never repeated by a replay."""
 
+import asyncio
 import dataclasses
 
 import pytest
@@ -139,3 +140,65 @@ async def test_a_stream_that_its_hosts_closing_cuts_short_does_not_seem_whole(si
         stream = (await start(host, talker([]))).stream()
     with pytest.raises(creche.HostClosed):
         await anext(stream)
+
+
+@creche.task(resume=True, loop="asyncio")
+async def asyncio_talker(ctx, words: list[str], pause: float = 0):
+    async def say():
+        for word in words:
+            await ctx.emit(word)
+            await asyncio.sleep(pause)
+
+    await ctx.emit("begin")
+    await ctx.emit("again")
+    await ctx.step("say", say)
+    await ctx.emit("end")
+
+
+async def test_an_asyncio_bodys_chunks_keep_their_order_whatever_their_size(sim):
+    words = ["a", "b", "large" * 100_000, "c", *["x" * 200_000] * 12, "d"]
+    async with sim.open_host(tasks=[asyncio_talker]) as host:
+        handle = await start(host, asyncio_talker(words))
+        assert [c.value async for c in handle.stream()] == ["begin", "again", *words, "end"]
+
+
+async def test_an_asyncio_bodys_replay_emits_nothing_twice(sim):
+    task_id = await interrupt(sim, asyncio_talker(["a", "b", "c"], 1), after=1.5)
+    await finish(sim, task_id, asyncio_talker)
+    said = [c.value + "!" * c.restart for c in await all_of(sim, task_id)]
+    assert said == ["begin", "again", "a", "b", "a!", "b", "c", "end"]
+
+
+async def test_an_asyncio_body_emits_without_a_call_into_trio_for_each_chunk(sim):
+    class Spawns(trio.abc.Instrument):
+        count = 0
+
+        def task_spawned(self, task):
+            self.count += 1
+
+    async with sim.open_host(tasks=[asyncio_talker]) as host:
+        trio.lowlevel.add_instrument(spawns := Spawns())
+        await (await start(host, asyncio_talker(["word"] * 200))).result()
+    assert spawns.count < 50
+
+
+@pytest.mark.parametrize(("loop", "sleep"), [("trio", trio.sleep), ("asyncio", asyncio.sleep)])
+async def test_a_body_waits_once_a_megabyte_cannot_be_written(sim, loop, sleep):
+    emitted = []
+
+    @creche.task(loop=loop)
+    async def flood(ctx):
+        await ctx.emit("begin")
+        await sleep(1)
+        for number in range(30):
+            await ctx.emit("x" * 100_000)
+            emitted.append(number)
+
+    async with sim.open_host(tasks=[flood]) as host:
+        handle = await start(host, flood())
+        await sim.advance(0.5)
+        sim.fail(creche.testing.Fault.FULL, seconds=5)
+        await sim.advance(2)
+        assert len(emitted) < 25
+        await sim.advance(200)
+        assert len([chunk async for chunk in handle.stream()]) == 31
