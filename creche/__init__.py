@@ -3,6 +3,7 @@
 import typing as _typing
 
 from creche import _lazy
+from creche.model.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
     from creche._api import *  # noqa: F403

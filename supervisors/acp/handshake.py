@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import attrs
 
 from creche.model.errors import InvalidInput
+from creche.model.version import __version__
 from creche.supervisors.acp.connection import AgentConnection
 from creche.supervisors.acp.jsonrpc import AUTH_REQUIRED, AgentError, agent_error
 from creche.supervisors.commands.process_tree import Launch
@@ -78,7 +78,7 @@ class Handshake:
     setup: Setup
 
     async def greet(self) -> None:
-        me = {"name": "creche", "version": importlib.metadata.version("creche")}
+        me = {"name": "creche", "version": __version__}
         greeting = await self._ask(
             "initialize",
             protocolVersion=PROTOCOL_VERSION,

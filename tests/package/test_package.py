@@ -38,7 +38,7 @@ def test_a_wheel_holds_every_file_and_runs_a_command_outside_the_checkout(tmp_pa
     shutil.copytree(ROOT, source, symlinks=True, ignore=junk)
     build = f"from setuptools import build_meta; build_meta.build_wheel({str(tmp_path)!r})"
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
-    [wheel] = tmp_path.glob("*.whl")
+    [wheel] = tmp_path.glob(f"creche-{creche.__version__}-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
 

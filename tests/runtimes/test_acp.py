@@ -1,7 +1,6 @@
 import os
 import shutil
 import sys
-from importlib.metadata import version
 
 import pytest
 import trio
@@ -429,7 +428,7 @@ async def test_plain_lines_between_messages_fill_only_a_little_of_the_history(tm
 async def test_the_agent_is_told_who_its_client_is_and_what_it_understands(tmp_path):
     await prompt(tmp_path, scripted())
     [hello] = received(tmp_path, "initialize")
-    assert hello["clientInfo"] == {"name": "creche", "version": version("creche")}
+    assert hello["clientInfo"] == {"name": "creche", "version": creche.__version__}
     can = hello["clientCapabilities"]
     assert can["session"] == {"notices": {}}
     assert can["_meta"]["jetbrains"]["air"] == {"version": 1, "capabilities": ["sessionFailure"]}

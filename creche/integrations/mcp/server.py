@@ -1,6 +1,5 @@
 """An MCP server with which an agent starts and steers the tasks of one session."""
 
-import importlib.metadata
 import inspect
 import logging
 import os
@@ -116,7 +115,7 @@ def create_server(
 
     server = Server(
         "creche",
-        version=importlib.metadata.version("creche"),
+        version=creche.__version__,
         instructions=_INSTRUCTIONS + ("" if allow_answers else _FOR_USER),
         on_list_tools=list_tools,
         on_call_tool=call_tool,
