@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from creche.model.chunks import Chunk
+from creche.model.errors import Conflict
+from creche.model.task import TaskRow
 from creche.model.values.codec import plain_json
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
@@ -52,8 +54,14 @@ def append(tx: Transaction, task_id: str, claims: int, batches: Sequence[Batch])
         tx.changes.streams[task_id] = None
 
 
-def read(db: Source, task_id: str, after: int, limit: int) -> list[Chunk]:
-    return list(itertools.islice(_chunks(db, task_id, after), limit))
+def read(db: Source, task: TaskRow, after: int, limit: int) -> list[Chunk]:
+    # An empty stream would pass for a command or an agent that has said nothing.
+    if task.remote:
+        raise Conflict(
+            f"task {task.short_id} has gone to the remote lane {task.lane!r}, where it has no "
+            "stream; follow its progress and steps, or run it in a local lane"
+        )
+    return list(itertools.islice(_chunks(db, task.task_id, after), limit))
 
 
 def _chunks(db: Source, task_id: str, after: int) -> Iterator[Chunk]:

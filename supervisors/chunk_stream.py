@@ -86,7 +86,7 @@ class ChunkStream:
 
     def _read(self, db: Source, cursor: int) -> list[Chunk]:
         task = self._watch.record
-        page = streams.read(db, task.task_id, cursor, PAGE)
+        page = streams.read(db, task, cursor, PAGE)
         if page or queries.by_id(db, task.task_id) is not None:
             return page
         raise NotFound(f"task {task.short_id} has been pruned, and its stream with it")

@@ -91,7 +91,8 @@ class TaskHandle(Generic[Result_co]):
     def stream(self, *, after: int | None = None) -> AsyncIterator[Chunk]:
         """What the task has emitted, after a `Chunk.cursor` or from the first, and then the rest.
 
-        It ends when the task has, and all of it has been given.
+        It ends when the task has, and all of it has been given. It raises `Conflict` once the task
+        has gone to a remote lane.
         """
         return self._handles.stream(self._watch, cursor_of(after))
 

@@ -86,7 +86,7 @@ class Controls:
     ) -> list[Chunk]:
         """A page of a task's stream, without waiting. It is empty only if no more has come yet."""
         cursor, most = chunk_stream.cursor_of(after), validation.integer(limit, "limit", least=1)
-        return await self._about(token, lambda db, t: streams.read(db, t.task_id, cursor, most))
+        return await self._about(token, lambda db, t: streams.read(db, t, cursor, most))
 
     async def artifacts(self, token: str) -> Path | None:
         """The task's ``ctx.artifacts``, if it has used that."""

@@ -1,6 +1,7 @@
 """Budgets, pauses, rates, streams, later starts, files and purges: each works or is refused."""
 
 import datetime
+import functools
 
 import pytest
 import trio
@@ -213,6 +214,22 @@ async def test_what_needs_the_hosts_ledger_at_hand_is_refused_by_name(cluster):
     rates = {"api": creche.Rate(1)}
     async with cluster.worker([body]), cluster.host([body, spender], rates=rates) as host:
         assert await (await host.session("s").spawn(body())).result() is None
+
+
+@pytest.mark.parametrize("options", [{}, {"delay": 0.2}])
+async def test_reading_the_stream_of_a_remote_task_is_refused_by_name(cluster, options):
+    refused = functools.partial(
+        pytest.raises, creche.Conflict, match="'far', where it has no stream"
+    )
+    async with cluster.host([converse]) as host:
+        handle = await start(
+            host, cluster.path, scripted("say('Hi'); end()"), lane="far", **options
+        )
+        with refused():
+            await anext(handle.stream())
+        with refused():
+            await host.chunks(handle.id)
+        await handle.cancel()
 
 
 async def test_a_purge_stops_a_remote_task_and_deletes_its_workflow(cluster):

@@ -46,7 +46,7 @@ async def tail(
 
 
 def _page(cli: Invocation, task: TaskRow, cursor: int) -> list[Chunk]:
-    return cli.read(lambda db: streams.read(db, task.task_id, cursor, 20 * PAGE))
+    return cli.read(lambda db: streams.read(db, task, cursor, 20 * PAGE))
 
 
 class _Printer:

@@ -25,7 +25,8 @@ _BLOCK = 2**20
 async def stream(host: Host[Any], given: Parameters) -> Json:
     """The chunks after a cursor, with neighbours of one step joined into a passage."""
     task, after = await host.get(given["id"]), given.number("after")
-    chunks = await host.chunks(given["id"], after=after, limit=_CHUNKS)
+    remote = task is not None and task.remote
+    chunks = [] if remote else await host.chunks(given["id"], after=after, limit=_CHUNKS)
     passages: list[Json] = []
     for chunk in chunks:
         if chunk.restart or not passages or passages[-1]["step"] != chunk.step:
