@@ -309,3 +309,8 @@ async def cut_off(ctx) -> bool:
             await trio.sleep(30)
             raise OSError("the other branch")
     return got[0]
+
+
+@task()
+async def errand(ctx, what: str) -> str:
+    return ctx.deps.do(what)
