@@ -41,14 +41,15 @@ _IN_QUEUE = f"(status = 'queued' OR {_WOKEN})"
 _NEEDS_HOST = f"({_IN_QUEUE} AND verdict IS NULL OR {UNLOADED})"
 # No retention is shorter than ?3 allows for, and the time of a task's end has an index.
 _PAST_RETENTION = f"cleanup_after <= ?4 AND coalesce(ended_at, {_SEEN}) <= ?3"
+_PARKED = f"""(CASE
+    WHEN {REQUEUED_PARKED} THEN {NO_WAIT_ENDED}
+    WHEN {_IN_QUEUE} THEN waiting_on != 'lane'
+    ELSE waiting_on IS NOT NULL
+END IS TRUE)"""
 # The fields of `Signs`, in order. This takes the values of `_deadlines`.
 _SIGNS = f"""
     status,
-    CASE
-        WHEN {REQUEUED_PARKED} THEN {NO_WAIT_ENDED}
-        WHEN {_IN_QUEUE} THEN waiting_on != 'lane'
-        ELSE waiting_on IS NOT NULL
-    END IS TRUE,
+    {_PARKED},
     {_IN_QUEUE} IS TRUE,
     iif({_NEEDS_HOST} AND NOT remote, definition, NULL),
     iif({_NEEDS_HOST}, lane, NULL),
@@ -254,12 +255,14 @@ def _bad_origins(db: Source) -> list[str]:
 
 def _audit_flows(db: Source, now: int, settings: Settings) -> Iterator[Finding]:
     linked = "SELECT 1 FROM tasks WHERE parent_flow_id = flow_id AND parent_flow_id != task_id"
+    active = f"{linked} AND status IN ('queued', 'running')"
     query = f"""
-        SELECT flow_id, EXISTS ({linked}), EXISTS ({linked} AND status IN ('queued', 'running')),
-            EXISTS ({linked} AND task_id = blocked_task_id)
+        SELECT flow_id, EXISTS ({linked}), EXISTS ({active}),
+            EXISTS ({linked} AND task_id = blocked_task_id),
+            EXISTS ({active}) AND NOT EXISTS ({active} AND NOT {_PARKED})
         FROM flows
     """
-    unread = {flow_id: Links(*links) for flow_id, *links in db.execute(query)}
+    unread = {flow_id: Links(*links) for flow_id, *links in db.execute(query, (now,))}
     sound = "WHERE json_valid(coalesce(state_json, 0)) AND json_valid(coalesce(wait_json, 0))"
     for flow in flows.select(db, sound):
         yield from rules.flow_findings(flow, unread.pop(flow.flow_id), now, settings)

@@ -16,6 +16,8 @@ _GAP = "  "
 #: The width of a table that goes to a pipe or a file, unless COLUMNS is set.
 _PIPED = 200
 _WIDEST = 40
+#: Columns that may be wider, since their ends matter as much as their starts.
+_WIDER = {"Usage": 100}
 #: The width that the last column should have. Spare columns are dropped to make it.
 _PROSE = 36
 _PAINTED = ("Status", "Severity")
@@ -88,7 +90,7 @@ def _widths_of(columns: Columns, may_drop: Sequence[str]) -> dict[str, int]:
     spare = [heading for heading in may_drop if heading in cells]
     room = shutil.get_terminal_size((_PIPED, 24)).columns
     *leading, last = cells
-    wanted = {heading: min(_WIDEST, max(map(_width, set(cells[heading])))) for heading in leading}
+    wanted = {h: min(_WIDER.get(h, _WIDEST), max(map(_width, set(cells[h])))) for h in leading}
     wanted[last] = max(map(_width, set(cells[last])))
     owed = min(_PROSE, wanted[last])
     while spare and sum(wanted[h] + len(_GAP) for h in wanted if h != last) + owed > room:

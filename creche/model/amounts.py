@@ -63,7 +63,12 @@ def public(amounts: Amounts) -> dict[str, float]:
 
 def in_words(amounts: Mapping[str, float]) -> str:
     """`public` amounts, as in ``1,200 tokens, 0.03 usd``."""
-    return ", ".join(f"{decimal.Decimal(repr(n)):,f} {unit}" for unit, n in amounts.items())
+    return ", ".join(f"{_readable(n):,f} {unit}" for unit, n in amounts.items())
+
+
+def _readable(number: float) -> decimal.Decimal:
+    # A price that was worked out in floats, such as 0.1 * 3, has noise after 15 digits.
+    return decimal.Decimal(number if isinstance(number, int) else f"{number:.15g}")
 
 
 def plus(amounts: Amounts, more: Amounts, sign: int = 1) -> dict[str, int]:

@@ -44,6 +44,20 @@ async def test_the_status_has_the_usage_of_the_ledger_and_of_each_task(host):
     assert own["usage"] == {"tokens": 1200, "usd": 0.25}
 
 
+async def test_a_price_worked_out_in_floats_is_shown_whole_and_without_noise(
+    open_host, state, machine, capsys
+):
+    @creche.task(resume=True)
+    async def priced(ctx) -> None:
+        await ctx.step("call", lambda: ctx.charge(input_tokens=1800, output_tokens=9, usd=0.1 * 3))
+
+    async with open_host(tasks=[priced]) as host:
+        task = await host.session("chat").spawn(priced())
+        await task.wait()
+    shown = await command(state, machine, capsys, "show", task.id)
+    assert shown.count("1,800 input_tokens, 9 output_tokens, 0.3 usd") == 2  # the task and its step
+
+
 async def test_listed_tasks_have_their_usage_in_json(host, state, machine, capsys):
     await host.session("chat").spawn(spend())
     await host.session("chat").spawn(spend(0))
@@ -95,6 +109,8 @@ async def test_every_view_says_what_holds_a_task(
     assert said in await command(state, machine, capsys, "show", task.id)
     [listed] = json.loads(await command(state, machine, capsys, "list", "--json"))["tasks"]
     assert listed["waiting"] == said
+    assert said in await command(state, machine, capsys, "list")
+    assert said in await command(state, machine, capsys, "watch")
     assert await host.audit() == []
 
 
@@ -104,3 +120,59 @@ async def test_a_wait_is_dated_from_its_start_and_not_from_the_unloading(host, m
     await trio.sleep(600)
     assert (await host.get(task.id)).unloaded
     assert (await host.waits(task.id)).since == began
+
+
+@creche.task(resume=True, lane="one")
+async def hog(ctx) -> None:
+    while True:
+        await ctx.progress(str(trio.current_time()))
+        await trio.sleep(600)
+
+
+@pytest.mark.parametrize(
+    ("call", "options", "paused"),
+    [
+        (spend(2), {"budget": {"usd": 0.25}}, False),
+        (spend(2, "api"), {}, False),
+        (spend(nap=0.5), {}, True),
+        (spend(), {"delay": 7200}, False),
+    ],
+    ids=["budget", "rate", "pause", "start"],
+)
+async def test_neither_a_held_task_nor_its_managed_flow_is_ever_stale(host, call, options, paused):
+    flow = await host.session("chat").create_flow("Survey")
+    await flow.resume(status="running")
+    task = await flow.spawn(call, **options)
+    await trio.sleep(0.1)
+    if paused:
+        await host.pause(task.id)
+    await trio.sleep(3600)
+    assert await host.audit() == []
+    await task.cancel()
+    await trio.sleep(1800)
+    assert [(found.token, found.code) for found in await host.audit()] == [
+        (flow.id, "stale_running")
+    ]
+
+
+@pytest.mark.parametrize("hold", ["pause", "start", "budget"])
+async def test_a_task_grows_stale_in_the_queue_only_from_the_end_of_its_hold(open_host, hold):
+    async with open_host(tasks=[spend, hog], lanes={"one": 1}) as host:
+        chat = host.session("chat")
+        if hold == "budget":
+            task = await chat.spawn(spend(2), lane="one", budget={"usd": 0.25})
+            await trio.sleep(1)
+        await chat.spawn(hog())
+        if hold != "budget":
+            task = await chat.spawn(spend(), lane="one", delay=3601 if hold == "start" else None)
+        if hold == "pause":
+            await chat.pause(task.id)
+        await trio.sleep(3600)
+        assert (await host.audit(), (await host.status()).audit.total) == ([], 0)
+        if hold != "start":
+            await (chat.unpause(task.id) if hold == "pause" else chat.set_budget(task.id, None))
+        await trio.sleep(60)
+        assert (await host.audit(), (await host.status()).audit.total) == ([], 0)
+        await trio.sleep(600)
+        assert [found.code for found in await host.audit()] == ["stale_queued"]
+        host.stop()

@@ -243,7 +243,7 @@ class Links(NamedTuple):
     active: bool
     #: Its ``blocked_task_id`` is one of them.
     blocker: bool
-    #: It mirrors a task that is waiting for something.
+    #: It has active tasks, and each of them is waiting for something.
     parked: bool = False
 
 
@@ -263,7 +263,7 @@ def flow_findings(
 
     warn, updated_at, asked_at = Severity.WARN, flow.updated_at, flow.cancel_requested_at
     stale = flow.status in _STALE_FLOWS and now - updated_at >= millis(settings.stale_running)
-    if stale and not links.parked:
+    if stale and (flow.status is FlowStatus.BLOCKED or not links.parked):
         detail = f"{flow.status} TaskFlow has not advanced recently"
         yield finding(*_STALE_FLOWS[flow.status], detail, updated_at)
     idle = not (flow.closed or links.active)
