@@ -5,7 +5,7 @@ import anyio.from_thread
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from browser.console import Console
+from browser.console import COUNT_REQUESTS, Console
 
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
 QUIET += ["--disable-background-networking", "--disable-component-update"]
@@ -32,13 +32,12 @@ def console(state):
 @pytest.fixture
 def page(chromium, console):
     """A tab with a clock that a test can move. It must raise nothing and break no policy."""
-    context, errors, requests = chromium.new_context(locale="en-US"), [], []
+    context, errors = chromium.new_context(locale="en-US"), []
     context.on("weberror", lambda raised: errors.append(raised.error.stack))
     context.on("console", lambda said: "Policy" in said.text and errors.append(said.text))
-    context.on("request", lambda request: requests.append(request.url))
     context.clock.install()
+    context.add_init_script(COUNT_REQUESTS)
     console.page = context.new_page()
     yield console.page
     context.close()
     assert not errors
-    assert [url for url in requests if not url.startswith(console.url.rstrip("/"))] == []

@@ -13,6 +13,21 @@ from creche.integrations.web import create_app
 
 TOKEN = "a+token/of=sixteen"
 PREFIX = "/admin/tasks"
+#: Counts the requests whose answers have not yet come whole.
+COUNT_REQUESTS = """{
+    const send = fetch;
+    window.unanswered = 0;
+    window.fetch = async (...given) => {
+        unanswered++;
+        try {
+            const response = await send(...given);
+            await response.clone().arrayBuffer();
+            return response;
+        } finally {
+            unanswered--;
+        }
+    };
+}"""
 
 
 class Console:
@@ -22,6 +37,7 @@ class Console:
         #: The server gives no answer to a request whose address has this text, until `release`.
         self.stalled = None
         self._released = trio.Event()
+        self._frozen = False
 
     def start(self, *tasks, **options):
         """Open a host that runs the shared tasks and these, and serve its page."""
@@ -85,11 +101,20 @@ class Console:
 
     def wait(self, seconds=2):
         """Move the browser's clock on, so that the page polls and a new question takes answers."""
+        self._hear_answers()
         self.page.clock.fast_forward(int(seconds * 1000))
+        self._hear_answers()
+
+    def _hear_answers(self):
+        # An answer that came after a jump would seem slow, and earn a rest that never ends.
+        if self._frozen and self.stalled is None:
+            self.page.wait_for_function("() => unanswered === 0")
 
     def freeze(self):
         """From now on, the browser's time passes only in `wait`."""
-        self.page.clock.pause_at(self.page.evaluate("() => Date.now()") / 1000 + 3)
+        self.page.clock.pause_at(self.page.evaluate("() => Date.now()") / 1000 + 30)
+        self._frozen = True
+        self.wait(5)  # every feed is asked again, and its answer takes no time
 
     def row(self, title):
         return self.page.locator("a.task", has=self.page.get_by_text(title, exact=True))

@@ -51,10 +51,13 @@ def test_an_operator_follows_a_link_and_answers(page, console, tmp_path, prefix)
     console.until("waiting")
     put_behind_nginx(console, tmp_path, prefix)
     console.url = console.url.rstrip("/")  # as people type it
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
     console.open(task=task.id)
     console.wait()
     console.button("Approve").click()
     assert console.call(task.result) == "[True]"
+    assert {url[: len(console.url)] for url in requests} == {console.url}
 
 
 def test_the_proxys_own_error_page_is_not_shown(page, console, tmp_path):
