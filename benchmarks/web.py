@@ -99,6 +99,8 @@ async def measure(state: Path, ids: dict[str, str]) -> None:
         "Failures": "tasks?show=failures",
         "Blocked tasks": "tasks?show=blocked",
         "Active tasks": "tasks?show=active",
+        "A session's tasks": "tasks?session=chat",
+        "A search for an id": f"tasks?q={ids['long'][-8:]}",
         "Questions": "questions",
         "A task": f"task?id={ids['asking']}",
         f"Steps, of {WIDE:,}": f"steps?id={ids['long']}",
@@ -111,7 +113,8 @@ async def measure(state: Path, ids: dict[str, str]) -> None:
         "The chart, for a week": "throughput?range=week",
         "A definition that no task has": "tasks?definition=none",
         "A search that matches nothing": "tasks?q=zebra",
-        "The audit": "audit?run=1",
+        "Running the audit": "run_audit",
+        "A page of that audit": "audit?start=1000",
     }
     async with creche.open_host(state, visitor=True) as host, trio.open_nursery() as nursery:
         url, token = (await nursery.start(serve, host)).split("#token=")
@@ -122,7 +125,9 @@ async def measure(state: Path, ids: dict[str, str]) -> None:
                 walls, cpus = [], []
                 while len(walls) < 5 and sum(walls) < 10:
                     wall, cpu = time.perf_counter(), time.process_time()
-                    (await client.get(f"{url}api/{path}")).raise_for_status()
+                    method = "POST" if path == "run_audit" else "GET"
+                    response = await client.request(method, f"{url}api/{path}", json={})
+                    response.raise_for_status()
                     walls.append(time.perf_counter() - wall)
                     cpus.append(time.process_time() - cpu)
                 print(f"| {name} | {1000 * min(walls):,.0f} ms | {1000 * min(cpus):,.0f} ms |")

@@ -318,9 +318,11 @@ def test_a_child_shows_its_cost_against_the_budget_that_holds_it_and_raises_it(p
     console.open()
     expect(console.row("Child").locator(".badge")).to_have_text("no budget")
     console.row("Child").click()
-    expect(page.locator(".step .extra")).to_have_text("1,200 tokens, 0.3 usd")
+    expect(page.locator(".step .cost > span")).to_have_text(["1,200 tokens", "0.3 usd"])
     over = page.locator(".account", has_text="Under the budget of Boss")
     expect(over.locator(".meter")).to_have_text(["1,200 of 5,000 tokens", "0.3 of 0.3 usd"])
+    console.link("Flow").click()
+    expect(page.locator("a.lane .cost > span")).to_have_text(["1,200 tokens", "0.3 usd"] * 2)
 
     page.locator(".callout").get_by_text("Change the budget").click()
     for typed in ("lots", " 1,000.10"):

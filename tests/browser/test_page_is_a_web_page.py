@@ -147,8 +147,8 @@ def test_a_long_url_makes_nothing_scroll_sideways(page, console, size):
 
 
 def test_markup_and_control_characters_are_shown_and_change_nothing_around_them(page, console):
-    typed = '<img src=x onerror="alert(1)"><u>a\u202eb\u2067c\x1b[2Jd'
-    shown = '<img src=x onerror="alert(1)"><u>a⟨U+202E⟩b⟨U+2067⟩c⟨U+001B⟩[2Jd'
+    typed = '<img src=x onerror="alert(1)"><u>a\u202eb\u2067c\x1b[2Jd\U000e0041'
+    shown = '<img src=x onerror="alert(1)"><u>a⟨U+202E⟩b⟨U+2067⟩c⟨U+001B⟩[2Jd⟨U+E0041⟩'
     console.start()
     console.open(task=console.finish(fail(typed), typed).id)
     expect(page.locator(".title h2")).to_have_text(shown)

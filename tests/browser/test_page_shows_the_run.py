@@ -147,6 +147,21 @@ def test_a_wide_flow_shows_its_failure_on_the_first_page_and_the_rest_on_later_o
     expect(page.locator("a.task .name")).to_have_text(["The one"])
 
 
+def test_a_long_wait_leaves_the_work_of_a_flow_its_room_on_the_axis(page, console):
+    def a_day_later(route):
+        answer = route.fetch().json()
+        route.fulfill(json=answer | {"now": answer["now"] + 86_400_000})
+
+    console.start()
+    task = console.spawn(family(1))
+    console.until("waiting", 2)
+    page.route("**/api/family?*", a_day_later)
+    console.open(task=task.id, tab="flow")
+    expect(page.locator("a.lane .time")).to_have_text(["1d", "1d"])
+    expect(page.locator(".axis")).not_to_contain_text("h")
+    page.unroute_all(behavior="ignoreErrors")
+
+
 def test_a_managed_flow_is_listed_and_can_be_cancelled(page, console):
     host = console.start()
     flow = console.call(console.call(host.session, "chat").create_flow, "Move the wiki")

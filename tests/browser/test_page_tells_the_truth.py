@@ -9,7 +9,7 @@ from process_tools import PROGRAMS
 from web_tools import TASKS, ask, blocked, family, make_a_finding, say
 
 import creche
-from creche.integrations.web import ledger_pages
+from creche.integrations.web import audits
 
 
 def test_a_killed_hosts_tasks_are_marked_and_stop_growing_until_they_are_recovered(page, console):
@@ -90,14 +90,25 @@ def test_the_rest_after_a_slow_answer_is_five_seconds_at_most(page, console):
         console.wait(5)
 
 
-def test_the_audit_of_a_large_ledger_runs_when_asked_and_says_its_age(page, console, monkeypatch):
-    monkeypatch.setattr(ledger_pages, "_SMALL_LEDGER", 0)
-    console.call(make_a_finding, console.start(), "Stray")
+def test_the_audit_of_a_large_ledger_is_kept_until_asked_for_and_dated(page, console, monkeypatch):
+    monkeypatch.setattr(audits, "_SMALL_LEDGER", 0)
+    host = console.start()
+    console.call(make_a_finding, host, "Stray")
     console.open(view="audit")
     console.button("Run the audit").click()
-    expect(page.get_by_role("row", name="Stray")).to_contain_text("delivery_failed")
+    expect(console.link("all 1")).to_be_visible()
+    console.call(host.lifecycle.set_delivery_status, "r", "delivered")
+    with page.expect_response("**/api/audit?*code=delivery_failed"):
+        console.link("delivery_failed 1").click()
+    expect(page.get_by_role("row", name="Stray")).to_be_visible()
+
+    console.freeze()
+    console.stalled = "/api/audit"
     console.wait(600)
     expect(page.locator(".sheet-head .old")).to_contain_text("As of 10m")
+    console.release()
+    console.button("Run it again").click()
+    expect(page.get_by_text("The audit found nothing wrong.")).to_be_visible()
 
 
 def test_nothing_of_the_last_task_stays_while_the_next_loads(page, console):

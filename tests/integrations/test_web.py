@@ -1,6 +1,7 @@
 """The page's server, over HTTP on loopback."""
 
 import functools
+import os
 import signal
 import socket
 import ssl
@@ -16,7 +17,7 @@ import creche
 import creche.cli
 from creche.integrations.web import app, create_app, serve
 
-ROUTES = [*(("GET", f.__name__) for f in app.READS), *(("POST", f.__name__) for f in app.ACTIONS)]
+ROUTES = [(method, handle.__name__) for method, handle in app.handlers()]
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # to load the system's takes longer than a test
 
 
@@ -26,9 +27,14 @@ def client_of(address):
     return httpx.AsyncClient(base_url=url, headers=headers, trust_env=False, verify=NO_TLS)
 
 
+@creche.task
+async def write_file(ctx, name: str) -> None:
+    (ctx.artifacts / os.fsdecode(name.encode("latin-1"))).write_text("menu")
+
+
 @pytest.fixture
 async def host(state):
-    async with creche.open_host(state, tasks=TASKS) as host:
+    async with creche.open_host(state, tasks=[*TASKS, write_file]) as host:
         yield host
         host.stop()
 
@@ -126,7 +132,7 @@ async def test_a_bad_request_is_told_what_is_wrong(web):
 
 async def test_no_route_fails_on_a_missing_or_odd_parameter(web, host):
     task = await finish(host, fail("no"), "Index")
-    names = ["id", "start", "before", "after", "of", "name", "range", "show", "scope", "budget"]
+    names = ["id", "start", "before", "after", "of", "path", "range", "show", "scope", "budget"]
     for method, route in ROUTES:
         for value in (None, task.task_id, "-1", "9" * 18, "\0é"):
             given = {} if value is None else dict.fromkeys(names, value)
@@ -155,6 +161,7 @@ async def test_only_the_regular_files_inside_a_tasks_folder_are_served(state, nu
     async def write(ctx) -> None:
         (ctx.artifacts / "page.html").write_text("<p>")
         (ctx.artifacts / "link").symlink_to(outside)
+        os.mkfifo(ctx.artifacts / "pipe")
         (ctx.artifacts / "up").symlink_to(tmp_path)
 
     async with (
@@ -162,12 +169,36 @@ async def test_only_the_regular_files_inside_a_tasks_folder_are_served(state, nu
         client_of(await nursery.start(serve, host)) as web,
     ):
         task_id = (await finish(host, write(), "Write")).task_id
-        assert (await get(web, "files", id=task_id))["files"] == [{"name": "page.html", "size": 3}]
-        page = await web.get("api/file", params={"id": task_id, "name": "page.html"})
+        assert (await get(web, "files", id=task_id))["files"] == [
+            {"name": "page.html", "path": "page.html", "size": 3}
+        ]
+        page = await web.get("api/file", params={"id": task_id, "path": "page.html"})
         assert (page.text, page.headers["content-type"]) == ("<p>", "application/octet-stream")
-        for name in ("link", "up/outside.txt", "../../ledger.sqlite", str(outside), ""):
-            response = await web.get("api/file", params={"id": task_id, "name": name})
-            assert response.status_code == 404, name
+        for path in ("link", "pipe", "up/outside.txt", "../../ledger.sqlite", str(outside), ""):
+            response = await web.get("api/file", params={"id": task_id, "path": path})
+            assert response.status_code == 404, path
+
+        folder = await host.artifacts(task_id)
+        folder.rename(tmp_path / "moved")
+        folder.symlink_to(tmp_path)
+        assert (await get(web, "files", id=task_id))["files"] == []
+        response = await web.get("api/file", params={"id": task_id, "path": "outside.txt"})
+        assert response.status_code == 404
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+async def test_a_file_whose_name_is_not_utf_8_can_be_downloaded(web, host):
+    task = await finish(host, write_file("50%25 caf\xe9"), "Write")
+    [listed] = (await get(web, "files", id=task.task_id))["files"]
+    response = await web.get("api/file", params={"id": task.task_id, "path": listed["path"]})
+    assert (listed["name"], response.text) == ("50%25 caf\\xe9", "menu")
+
+
+async def test_a_search_for_an_id_gives_that_task_unless_a_filter_leaves_it_out(web, host):
+    task = await finish(host, say(), "Wanted")
+    await finish(host, say(task.short_id), "Mentions it")
+    assert await titles(web, q=task.short_id) == await titles(web, q=task.task_id) == ["Wanted"]
+    assert await titles(web, q=task.short_id, show="failures") == []
 
 
 async def test_a_search_takes_any_case_and_no_wildcards_and_keeps_to_its_session(host):

@@ -24,14 +24,13 @@ from creche.integrations.web import (
     task_page,
     values,
 )
+from creche.integrations.web.audits import Audits
 from creche.integrations.web.parameters import Parameters
 from creche.integrations.web.rows import Json
 
 Handler = Callable[[creche.Host[Any], Parameters], Awaitable[Json | Response]]
 
-#: Each is served at ``api/`` and its own name.
-READS: Sequence[Handler] = (
-    ledger_pages.audit,
+_READS: Sequence[Handler] = (
     ledger_pages.capacity,
     ledger_pages.flows,
     ledger_pages.jobs,
@@ -53,7 +52,7 @@ READS: Sequence[Handler] = (
     values.value,
     values.whole_value,
 )
-ACTIONS: Sequence[Handler] = (
+_ACTIONS: Sequence[Handler] = (
     actions.answer,
     actions.cancel,
     actions.cancel_flow,
@@ -106,7 +105,7 @@ def create_app(
 
         return Route(f"/{handle.__name__}", endpoint, methods=[method])
 
-    api = [*(route(read, "GET") for read in READS), *(route(act, "POST") for act in ACTIONS)]
+    api = [route(handle, method) for method, handle in handlers()]
     app = Starlette(
         routes=[
             *_files(),
@@ -117,6 +116,13 @@ def create_app(
         max_body_size=_MAX_BODY,
     )
     return auth.confined(app)
+
+
+def handlers() -> list[tuple[str, Handler]]:
+    """Those of one app, each with its method. Each is served at ``api/`` and its own name."""
+    audits = Audits()
+    reads, acts = (*_READS, audits.audit), (*_ACTIONS, audits.run_audit)
+    return [*(("GET", read) for read in reads), *(("POST", act) for act in acts)]
 
 
 def _files() -> list[Route]:

@@ -9,8 +9,6 @@ from creche.integrations.web import rows
 from creche.integrations.web.parameters import Parameters
 from creche.integrations.web.rows import Json
 
-#: The audit reads every task, so that of a larger ledger waits to be asked for.
-_SMALL_LEDGER = 10_000
 #: A badge counts no further.
 _BADGE = 100
 #: The length in seconds, and the number, of the periods in each range of the chart.
@@ -137,26 +135,5 @@ async def notices(host: Host[Any], given: Parameters) -> Json:
                 "next_try_at": notice.next_try_at,
             }
             for notice in found[: rows.PAGE]
-        ],
-    }
-
-
-async def audit(host: Host[Any], given: Parameters) -> Json:
-    large = (await host.summary()).total > _SMALL_LEDGER
-    if large and not given.get("run"):
-        return {"large": True, "found": None, "findings": []}
-    start, found = given.number("start") or 0, await host.audit()
-    return {
-        "large": large,
-        "found": len(found),
-        "findings": [
-            {
-                "id": finding.token,
-                "severity": finding.severity,
-                "code": finding.code,
-                "title": rows.title(it) if (it := finding.task or finding.flow) else finding.token,
-                "detail": rows.clip(finding.detail, 500),
-            }
-            for finding in found[start : start + rows.PAGE]
         ],
     }

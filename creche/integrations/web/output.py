@@ -8,6 +8,7 @@ import stat
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import quote, unquote_to_bytes
 
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
@@ -69,7 +70,7 @@ async def files(host: Host[Any], given: Parameters) -> Json:
 async def file(host: Host[Any], given: Parameters) -> Response:
     """Always as bytes to save: a task's HTML must never be shown as a page of this origin."""
     folder = await host.artifacts(given["id"])
-    opened = await run_in_threadpool(_open, folder, given.exactly("name"))
+    opened = await run_in_threadpool(_open, folder, given.get("path") or "")
 
     def blocks() -> Iterator[bytes]:
         with opened:
@@ -81,18 +82,26 @@ async def file(host: Host[Any], given: Parameters) -> Response:
 
 def _walk(folder: Path) -> Iterator[Json]:
     """Regular files by name. A link is passed over, since it may lead out of the folder."""
-    for parent, children, names in os.walk(folder):
+    for parent, children, names in () if folder.is_symlink() else os.walk(folder):
         children.sort()
         for path in (Path(parent, name) for name in sorted(names)):
             with contextlib.suppress(FileNotFoundError):  # the task may be at work
                 if stat.S_ISREG((facts := path.lstat()).st_mode):
-                    yield {"name": str(path.relative_to(folder)), "size": facts.st_size}
+                    # A name need not be UTF-8, so the page asks for a file by its quoted bytes.
+                    raw = os.fsencode(path.relative_to(folder))
+                    name = raw.decode(errors="backslashreplace")
+                    yield {"name": name, "path": quote(raw), "size": facts.st_size}
 
 
-def _open(folder: Path | None, name: str) -> BinaryIO:
-    with contextlib.suppress(OSError, ValueError, RuntimeError):
-        if folder is not None:
-            path = (folder / name).resolve()
-            if path.is_relative_to(folder.resolve()) and path.is_file():
-                return path.open("rb")
-    raise NotFound(f"the task has no file {name!r} that can be read")
+def _open(folder: Path | None, path: str) -> BinaryIO:
+    """Each part is opened from the last and as no link, since the task may be changing them."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    parts = unquote_to_bytes(path).split(b"/")
+    with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as stack:
+        if folder is not None and b".." not in parts:
+            last = None
+            for part in (os.fsencode(folder), *parts):
+                stack.callback(os.close, last := os.open(part, flags, dir_fd=last))
+            if last is not None and stat.S_ISREG(os.fstat(last).st_mode):
+                return os.fdopen(os.dup(last), "rb")
+    raise NotFound(f"the task has no file {path!r} that can be read")

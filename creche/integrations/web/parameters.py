@@ -26,9 +26,6 @@ class Parameters:
     def get(self, name: str) -> str | None:
         return self._fields.get(name, "").strip() or None
 
-    def exactly(self, name: str) -> str:
-        return self._fields.get(name, "")
-
     def number(self, name: str) -> int | None:
         text = self.get(name)
         if text is not None and not re.fullmatch(r"[0-9]{1,18}", text):

@@ -1,9 +1,11 @@
 """The list of tasks, and the tasks that a bulk retry of it would take."""
 
 import collections
+import contextlib
+import re
 from typing import Any
 
-from creche import Host, InvalidInput, NotFound, Status, TaskRecord
+from creche import CrecheError, Host, InvalidInput, NotFound, Status, TaskRecord
 from creche.integrations.web import rows
 from creche.integrations.web.parameters import Parameters
 from creche.integrations.web.rows import Json
@@ -13,6 +15,7 @@ FAILURES = (Status.FAILED, Status.TIMED_OUT, Status.LOST)
 #: The most tasks in one bulk retry. Their ids fit in the body of a request.
 BULK = 1000
 
+_ID = re.compile(r"[0-9a-f]{8}([0-9a-f-]{28})?")
 _GROUPS: dict[str, Json] = {
     "all": {},
     "active": {"status": ACTIVE},
@@ -37,7 +40,9 @@ async def tasks(host: Host[Any], given: Parameters) -> Json:
     filters, after = _filters(given), given.get("after")
     if after is not None and await host.get(after) is None:
         raise NotFound("This page began at a task that has since been pruned.")
-    found = await host.list(**filters, after=after, limit=rows.PAGE + 1)
+    found = await _named(host, filters) or await host.list(
+        **filters, after=after, limit=rows.PAGE + 1
+    )
     page = found[: rows.PAGE]
     left = set(given.words("keep", 2 * rows.PAGE)) - {task.task_id for task in page}
     kept = [task for task_id in left if (task := await host.get(task_id))]
@@ -66,6 +71,16 @@ async def retryable(host: Host[Any], given: Parameters) -> Json:
         "skipped": skipped,
         "more": len(chosen) > BULK,
     }
+
+
+async def _named(host: Host[Any], filters: Json) -> list[TaskRecord]:
+    """The task whose id is all that was searched for. A search would read the whole ledger."""
+    text = filters["text"] or ""
+    if _ID.fullmatch(text) and sum(value is not None for value in filters.values()) == 1:
+        with contextlib.suppress(CrecheError):  # several tasks have that short id
+            if (task := await host.get(text)) and task.task_id.endswith(text):
+                return [task]
+    return []
 
 
 def _filters(given: Parameters) -> Json:

@@ -192,9 +192,13 @@ async def family(host: Host[Any], given: Parameters) -> Json:
         failed = await host.list(under=root, status=FAILURES, oldest_first=True, limit=_PINNED)
     members = {task.task_id: task for task in (*line, *page[: rows.PAGE], *failed)}
     in_order = sorted(members.values(), key=lambda task: (task.created_at, task.task_id))
+    spent = await host.usage()  # with none, no task has any to ask for
     return {
         "root": root,
-        "tasks": await rows.of_tasks(host, in_order),
+        "tasks": [
+            row | {"usage": await host.usage(row["id"]) if spent else {}}
+            for row in await rows.of_tasks(host, in_order)
+        ],
         "next": page[rows.PAGE - 1].task_id if more else None,
     }
 

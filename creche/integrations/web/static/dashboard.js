@@ -33,7 +33,7 @@ export function dashboard({ data }) {
   return h(
     ".dashboard",
     h("nav.card.tiles", { "aria-label": "Tasks by status" }, TILES.map(tile)),
-    chart(),
+    !at("task") && chart(),
   );
 }
 

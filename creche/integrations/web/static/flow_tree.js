@@ -4,8 +4,8 @@ import { at, only, toTask } from "./address.js";
 import { h } from "./dom.js";
 import { watch } from "./feeds.js";
 import { badge, empty, line, loaded, pager, section } from "./parts.js";
-import { axis } from "./timeline.js";
-import { duration } from "./words.js";
+import { axis, cost } from "./timeline.js";
+import { SECOND, duration } from "./words.js";
 
 const DEEPEST = 8;
 
@@ -22,11 +22,12 @@ export function flowTab({ task, flow }) {
 
 function tree({ tasks, next, now }, chosen) {
   if (!tasks.length) return empty("It has no tasks.");
+  const edge = horizon(tasks, now);
   const { scale, track, bar } = axis(
-    tasks.flatMap((task) => [task.created_at, task.ended_at ?? now]),
+    tasks.flatMap((task) => [task.created_at, task.ended_at ?? edge]),
   );
   const row = ([task, depth]) => {
-    const end = task.ended_at ?? now;
+    const end = task.ended_at ?? edge;
     const [began, waited] = [task.started_at ?? end, Math.min(task.waiting_since ?? end, end)];
     return h(
       "a.lane",
@@ -42,8 +43,9 @@ function tree({ tasks, next, now }, chosen) {
         task.started_at !== null && bar("work", began, waited),
         task.started_at !== null && waited < end && bar("wait", waited, end),
       ),
+      h("span.cost", { style: `--depth: ${Math.min(depth, DEEPEST)}` }, cost(task.usage)),
       h("span.extra", badge(task.state)),
-      h("span.time", duration(end - task.created_at)),
+      h("span.time", duration((task.ended_at ?? now) - task.created_at)),
     );
   };
   return [
@@ -54,6 +56,13 @@ function tree({ tasks, next, now }, chosen) {
       ["Later", next && { members: next }],
     ),
   ];
+}
+
+/** Where the axis ends. A wait of hours is cut short, or it would leave the work no room. */
+function horizon(tasks, now) {
+  const first = Math.min(...tasks.map((task) => task.created_at));
+  const last = Math.max(...tasks.map((task) => task.ended_at ?? task.waiting_since ?? now));
+  return Math.min(now, last + Math.max(SECOND, (last - first) / 4));
 }
 
 /** Each task, oldest first, with its depth and followed by its descendants. */

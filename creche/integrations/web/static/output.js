@@ -6,7 +6,7 @@ import { download, query } from "./api.js";
 import { h } from "./dom.js";
 import { watch, whileActive } from "./feeds.js";
 import { loaded, pagerByCount, prose, section, text } from "./parts.js";
-import { SECOND, bytes } from "./words.js";
+import { SECOND, bytes, legible } from "./words.js";
 
 /** How much of the end of a stream stays on the page. */
 const [CHARACTERS, PASSAGES] = [200_000, 500];
@@ -63,10 +63,11 @@ export function files({ task }) {
   const start = Number(at("files") ?? 0);
   const feed = watch("files", { id: task.id, start }, whileActive(task, 3 * SECOND));
   if (!feed.error && !start && !feed.data?.files.length) return null;
-  const file = ({ name, size }) => {
-    const save = () => download(query("file", { id: task.id, name }), name.split("/").at(-1));
+  const file = ({ name, path, size }) => {
+    const save = () =>
+      download(query("file", { id: task.id, path }), legible(name.split("/").at(-1)));
     const button = actionButton("Download", name, save, { "aria-label": `Download ${name}` });
-    return h("li.file", { key: name }, h("code", text(name)), h("span.dim", bytes(size)), button);
+    return h("li.file", { key: path }, h("code", text(name)), h("span.dim", bytes(size)), button);
   };
   const view = ({ files, more }) => [
     h("ol", files.map(file)),

@@ -3,12 +3,12 @@
 import { at } from "./address.js";
 import { h } from "./dom.js";
 import { watch, whileActive } from "./feeds.js";
-import { PAGE, badge, line, loaded, pager, prose, section, text } from "./parts.js";
+import { PAGE, badge, line, loaded, pager, prose, section } from "./parts.js";
 import { redraw } from "./redraw.js";
 import { retryFromButton } from "./task_actions.js";
-import { axis } from "./timeline.js";
+import { axis, cost } from "./timeline.js";
 import { value } from "./value.js";
-import { amounts, count, duration, instant, plural } from "./words.js";
+import { count, duration, instant, plural } from "./words.js";
 
 const opened = new Set();
 
@@ -49,18 +49,20 @@ function row(page, step, { track, bar }, end) {
   const key = `${page.task.id} ${position} ${name}`;
   const toggle = () => redraw(opened.delete(key) || opened.add(key));
   const timed = started_at !== null;
-  const cost = [tries > 1 && plural(tries, "try", "tries"), amounts(usage)]
-    .filter(Boolean)
-    .join(" · ");
   return h(
     ".step",
     { key, class: status },
     h(
       "button.lane",
       { type: "button", "aria-expanded": String(opened.has(key)), onclick: toggle },
-      h("span.label", line("span.name", name), status !== "succeeded" && badge(status)),
+      h(
+        "span.label",
+        line("span.name", name),
+        status !== "succeeded" && badge(status),
+        tries > 1 && h("span.badge.retrying", plural(tries, "try", "tries")),
+      ),
       track(timed && bar("work", started_at, end)),
-      h("span.extra", { title: cost }, cost),
+      h("span.cost", cost(usage)),
       h("span.time", timed && duration(end - started_at)),
     ),
     error && prose(error, "p.step-error"),
@@ -70,12 +72,7 @@ function row(page, step, { track, bar }, end) {
         status === "succeeded" && value({ id: page.task.id, of: "step", position }),
         h(
           ".pager",
-          h(
-            "span",
-            `Position ${position}`,
-            timed && ` · began ${instant(started_at)}`,
-            cost && [" · ", text(cost)],
-          ),
+          h("span", `Position ${position}`, timed && ` · began ${instant(started_at)}`),
           retryFromButton(page, step),
         ),
       ),

@@ -32,6 +32,8 @@ const HEADS = Object.entries({
 });
 /** The filters that links set, which have no control of their own. */
 const CHIPS = ["definition", "session", "lane", "host", "under"];
+/** The filters that may read the whole ledger to fill a page. */
+const UNINDEXED = ["q", "runtime", "definition", "lane"];
 
 /** What has been typed in the search field and is not yet in the address. */
 let typed = null;
@@ -42,7 +44,7 @@ export function taskList() {
   const feed = watch(
     "tasks",
     { ...filters, after: at("after") },
-    { slow: Boolean(filters.q), more: () => ({ keep: idsOnScreen().join(" ") }) },
+    { slow: UNINDEXED.some(at), more: () => ({ keep: idsOnScreen().join(" ") }) },
   );
   const { rows, fresh } = steady(feed);
   const stop =

@@ -108,10 +108,12 @@ function account(page) {
 function facts({ task, facts, retry_of, now }) {
   const time = (at) => h("time", { title: instant(at) }, ago(at, now));
   const took = task.started_at !== null && duration((task.ended_at ?? now) - task.started_at);
+  const awaited = task.active && facts.delivery === "pending"; // it has nothing to deliver yet
   const all = {
     id: h("code", { title: task.id }, task.short_id),
     ...facts,
-    delivery: facts.delivery !== "not_applicable" && spaced(facts.delivery),
+    attempt: facts.attempt > 1 && facts.attempt,
+    delivery: !awaited && facts.delivery !== "not_applicable" && spaced(facts.delivery),
     "retry of": retry_of && taskLink(retry_of),
     spawned: time(task.created_at),
     [task.active ? "elapsed" : "took"]: took,

@@ -1,7 +1,7 @@
 // A time axis, and bars to draw on it.
 
 import { h } from "./dom.js";
-import { DAY, HOUR, MINUTE, SECOND, duration } from "./words.js";
+import { DAY, HOUR, MINUTE, SECOND, amount, duration } from "./words.js";
 
 const INTERVALS = [
   ...[1, 5, 10, 50, 100, 250, 500],
@@ -9,6 +9,10 @@ const INTERVALS = [
   ...[1, 2, 3, 6, 12].map((n) => n * HOUR),
 ];
 const TICKS = 5;
+
+/** What a row was charged. A line may break between two units, and never within one. */
+export const cost = (usage) =>
+  Object.entries(usage).map(([unit, n]) => h("span", amount(n), " ", h("bdi", unit)));
 
 /** An axis that spans all these times. */
 export function axis(times) {

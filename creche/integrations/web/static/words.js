@@ -7,22 +7,22 @@ const UNITS = [
   [MINUTE, "m"],
   [SECOND, "s"],
 ];
-// Control characters but for tab and newline, and those that override or isolate direction.
-const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+// Control characters but for tab and newline, those that override or isolate direction, and those
+// that a model reads and a person does not see. Joiners and direction marks are part of writing.
+const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/u;
+// The one proper use of tag characters is in a flag such as Scotland's.
+const FLAG = /\u{1f3f4}[\u{e0061}-\u{e007a}]{5}\u{e007f}/u;
+const FLAG_OR_HIDDEN = new RegExp(`(${FLAG.source})|${HIDDEN.source}`, "gu");
 
 /** `text`, with a visible name in place of each character that could hide or reorder others. */
 export function legible(text) {
-  const name = (char) => `⟨U+${char.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`;
-  return text.replaceAll("\r\n", "\n").replace(HIDDEN, name);
+  const name = (char) => `⟨U+${char.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`;
+  return text.replaceAll("\r\n", "\n").replace(FLAG_OR_HIDDEN, (char, flag) => flag ?? name(char));
 }
 
 export const spaced = (name) => name.replaceAll("_", " ");
 export const count = (n) => n.toLocaleString();
 export const amount = (n) => n.toLocaleString([], { maximumSignificantDigits: 15 });
-export const amounts = (usage) =>
-  Object.entries(usage)
-    .map(([unit, n]) => `${amount(n)} ${unit}`)
-    .join(", ");
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 export const ago = (at, now) => (now - at < SECOND ? "just now" : `${age(now - at)} ago`);
 export const clock = (at) => new Date(at).toLocaleTimeString([], { hourCycle: "h23" });
