@@ -320,7 +320,8 @@ class AsyncioBranches:
         branches = [(task, b) for task, b in list(self._live.items()) if b.calls or not b.in_step]
         return bool(branches) and all(
             (
-                branch.waits_for in waiting
+                # This is asked only when any step whose function is running is reentrant.
+                branch.waits_for in waiting or any(c.calling_back for c in branch.calls[-1:])
                 if branch.calls
                 else frames.blocked_in(task) is BlockedIn.BRANCHES
                 or any(held.covers(task, branch) for held in list(self._held_up))

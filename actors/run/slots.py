@@ -111,6 +111,8 @@ class Work:
     #: The scope of its time limit; and while a pause has stopped that, the seconds left.
     limit: trio.CancelScope | None = None
     time_left: float | None = None
+    #: Whether an unloading would lose it.
+    pins: bool = True
     token: Token[Work | None] = attrs.field(init=False)
 
     @property
@@ -155,7 +157,7 @@ class LaneSlot:
         self._registry = registry
         self._clock = clock
         self._nursery = nursery
-        # Pieces of work that are open, and those of them that no wait has suspended.
+        # Open pieces of work that pin the task in memory, and those that no wait has suspended.
         self._work = self._busy = 0
         # Calls of `attend` that are under way.
         self._calls = 0
@@ -221,11 +223,16 @@ class LaneSlot:
         self.touch()
         return work
 
+    def allow_unloading(self, work: Work) -> None:
+        """A replay can begin this piece again, so a wait inside it need not keep the task."""
+        self._work -= work.pins
+        work.pins = False
+
     def end_work(self, work: Work) -> None:
         self.touch()
         # A wait that it began may go on, in a nursery from outside it.
         self._count_work(-work.busy)
-        self._work -= 1
+        self._work -= work.pins
         work.ended = True
         current_work.reset(work.token)
         del work.token  # it refers to the context, which would make a cycle

@@ -51,6 +51,8 @@ class StepOptions(TypedDict, total=False):
     thread: bool
     #: Never run it again once it may have had its effect. It raises `StepInterrupted` instead.
     once: bool
+    #: It has no effect but other steps. Those are held in its place, and can then be unloaded.
+    reentrant: bool
     #: The name of one of the host's rates. Each try waits for its turn in it.
     rate: str | None
     #: Amounts to set aside before each try, so that steps at once cannot overspend a budget.
@@ -85,6 +87,11 @@ class Context(Generic[Deps_co]):
     def attempt(self) -> int:
         """1 at first, and one more after each retry or crash."""
         return self._run.task.attempt
+
+    @property
+    def remote(self) -> bool:
+        """Whether it runs in a remote lane, where some calls are refused."""
+        return bool(self._run.task.remote)
 
     @property
     def due_at(self) -> int | None:
@@ -227,6 +234,7 @@ class Context(Generic[Deps_co]):
             timeout=validation.time_limit(options.get("timeout"), "timeout"),
             thread=options.get("thread", False),
             once=options.get("once", False),
+            reentrant=options.get("reentrant", False),
             rate=self._rate(options.get("rate")),
             reserve=self._reserve(options.get("reserve")),
         )
@@ -373,8 +381,13 @@ def _check(options: StepOptions, fn: Callable[..., Any]) -> None:
         )
     if not isinstance(retry := options.get("retry"), Retry | None):
         raise InvalidInput(f"retry must be a Retry, as in retry=Retry(3); got {retry!r}")
-    for flag in ("thread", "once"):
+    for flag in ("thread", "once", "reentrant"):
         if not isinstance(value := options.get(flag, False), bool):
             raise InvalidInput(f"{flag} must be True or False; got {value!r}")
+    if options.get("reentrant") and any(map(options.get, ("once", "thread", "timeout"))):
+        raise InvalidInput(
+            "a reentrant step is begun anew after an unloading, so it cannot have once, thread "
+            "or timeout; give them to the steps inside it"
+        )
     if options.get("thread") and inspect.iscoroutinefunction(fn):
         raise InvalidInput("thread=True is for a plain function; an async one runs on the loop")

@@ -54,6 +54,7 @@ class Step:
     timeout: float | None
     thread: bool
     once: bool
+    reentrant: bool
     rate: str | None
     reserve: Amounts
     #: The present try may have had its effect, whatever it raises.
@@ -109,6 +110,8 @@ class Step:
         this = Try(run, entry.key, run.innermost_try(), self.rate, self.reserve, self._place)
         work = await self._begin(call, this, announce=announce)
         try:
+            if self.reentrant:
+                run.actor.slot.allow_unloading(work)
             token = current_try.set(this)
             try:
                 tracer = run.tracer
@@ -136,8 +139,12 @@ class Step:
     async def _begin(self, call: BodyCall, this: Try, *, announce: bool) -> Work:
         """Wait until the step may start. If it is announced and then may not, take that back."""
         run, before = self.run, call.entry
+        can_be_held = not self.reentrant or self.rate or self.reserve
         while True:
-            work = await admission.begin(this, before.key.prefix)
+            path = before.key.prefix
+            work = await (
+                admission.begin(this, path) if can_be_held else run.actor.slot.begin_work(path)
+            )
             call.entry = before._replace(
                 status=StepStatus.RUNNING,
                 value=None,
@@ -153,7 +160,7 @@ class Step:
                     with trio.CancelScope(shield=True):
                         await run.replay.journal.write(call.entry)
                 await trio.lowlevel.checkpoint_if_cancelled()
-                if starts := not admission.is_overtaken(this):
+                if starts := not (can_be_held and admission.is_overtaken(this)):
                     return work
             finally:
                 if not starts:
