@@ -146,7 +146,8 @@ class Checkpointer(InMemorySaver):
     async def _commit(self, kind: str, record: Any) -> None:
         # A replay never asks for these steps again, so each has a name that no other can take.
         name = f"{self._prefix}{kind} {uuid.uuid4().hex[:16]}"
-        self._apply(kind, await self._ctx.step(name, lambda: record, returns=Any))
+        # As it is reentrant, no pause or budget holds it: LangGraph waits for it even in a cancel.
+        self._apply(kind, await self._ctx.step(name, lambda: record, returns=Any, reentrant=True))
 
     def _apply(self, kind: str, record: Any) -> None:
         if kind == "checkpoint":

@@ -13,7 +13,7 @@ import itertools
 import json
 import uuid
 import weakref
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Collection, MutableMapping, Sequence
 from typing import Any
 
 import attrs
@@ -28,21 +28,36 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 import creche
+from creche.integrations._model_steps import Limits, Reserve
 from creche.integrations.langgraph.checkpointer import Checkpointer
 from creche.integrations.langgraph.nodes import (
     STEPS,
     GraphSteps,
+    NodeOptions,
     Outcome,
+    node_names,
     untracked_in,
     with_steps,
     without,
 )
+from creche.integrations.langgraph.usage import metered
 
 _TYPES = {"boolean": bool, "integer": int, "number": float, "string": str}
 
 
-def durable(graph: Pregel[Any, Any, Any, Any]) -> DurableGraph:
-    """In a task's body: the compiled ``graph``, with the task's journal as its checkpointer."""
+def durable(
+    graph: Pregel[Any, Any, Any, Any],
+    *,
+    model_nodes: str | Collection[str] = (),
+    rate: str | None = None,
+    reserve: Reserve | None = None,
+    emit: bool = True,
+) -> DurableGraph:
+    """In a task's body: the compiled ``graph``, with the task's journal as its checkpointer.
+
+    Each call of a LangChain model is charged. The steps of the ``model_nodes`` have this ``rate``
+    and ``reserve``. With ``emit``, the text of a streamed reply goes to the task's stream.
+    """
     if (ctx := creche.current_context()) is None:
         raise creche.InvalidInput("call durable(graph) in a task's body, whose journal it uses")
     if not isinstance(graph, Pregel):
@@ -54,7 +69,14 @@ def durable(graph: Pregel[Any, Any, Any, Any]) -> DurableGraph:
         asyncio.get_running_loop()
     except RuntimeError:
         raise creche.InvalidInput('LangGraph needs asyncio; use @task(loop="asyncio")') from None
-    return DurableGraph(ctx, graph)
+    named = {model_nodes} if isinstance(model_nodes, str) else set(model_nodes)
+    known = set(node_names(graph))
+    if named - known or (not named and (rate is not None or reserve is not None)):
+        raise creche.InvalidInput(
+            "model_nodes must name the nodes that rate and reserve are for, out of "
+            f"{', '.join(sorted(known))}; got {model_nodes!r}"
+        )
+    return DurableGraph(ctx, graph, NodeOptions(named, Limits(rate=rate, reserve=reserve), emit))
 
 
 @attrs.frozen
@@ -72,9 +94,11 @@ _memories = weakref.WeakKeyDictionary[creche.Context[Any], MutableMapping[object
 class DurableGraph:
     """What `durable` gives. Calls of one graph with one ``thread_id`` share their state."""
 
-    def __init__(self, ctx: creche.Context[Any], graph: Pregel[Any, Any, Any, Any]) -> None:
+    def __init__(
+        self, ctx: creche.Context[Any], graph: Pregel[Any, Any, Any, Any], options: NodeOptions
+    ) -> None:
         self._ctx = ctx
-        self._graph = with_steps(graph)
+        self._graph = with_steps(graph, options)
         graphs = _memories.setdefault(ctx, weakref.WeakKeyDictionary())
         memory = graphs.setdefault(graph, _Memory(Checkpointer(weakref.proxy(ctx), "")))
         self._threads, self._first_ids = memory.threads, memory.first_ids
@@ -145,10 +169,13 @@ class DurableGraph:
         async def round_() -> Outcome:
             nonlocal entered
             entered = True
-            return await steps.outcome_of(run())
+            async with metered(self._ctx, emit=False):  # for a model that an edge calls
+                return await steps.outcome_of(run())
 
         try:
-            outcome = await self._ctx.step(f"round {steps.prefix}", lambda: round_(), returns=Any)
+            outcome = await self._ctx.step(
+                f"round {steps.prefix}", lambda: round_(), returns=Any, reentrant=True
+            )
         finally:
             if not entered:
                 threads.restore(past)

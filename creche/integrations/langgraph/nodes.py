@@ -12,7 +12,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import Any
 
 import attrs
@@ -28,6 +28,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 import creche
+from creche.integrations._model_steps import Limits
+from creche.integrations.langgraph.usage import metered
 
 #: The key of the `GraphSteps` in ``configurable``. LangGraph stores no key that begins with ``__``.
 STEPS = "__creche_steps"
@@ -36,6 +38,14 @@ _TOOL_CALLS = "__creche_tool_calls"
 #: How a call ended, and what it gave in LangGraph's own form.
 Outcome = tuple[str, tuple[str, bytes]]
 _RETURNED, _INTERRUPTED, _TO_PARENT = "returned", "interrupted", "to parent"
+
+
+@attrs.frozen
+class NodeOptions:
+    #: The names of the nodes whose steps have the ``limits``.
+    model_nodes: Collection[str]
+    limits: Limits
+    emit: bool
 
 
 @attrs.define
@@ -79,7 +89,18 @@ class GraphSteps:
         raise GraphInterrupt(tuple(value)) if how == _INTERRUPTED else ParentCommand(value)
 
 
-def with_steps(graph: Pregel[Any, Any, Any, Any]) -> Pregel[Any, Any, Any, Any]:
+def node_names(graph: Pregel[Any, Any, Any, Any]) -> Iterator[str]:
+    """Those of a graph, and of the graphs that are its nodes."""
+    for name, node in graph.nodes.items():
+        if name != START:
+            yield name
+        if isinstance(node.bound, Pregel):
+            yield from node_names(node.bound)
+
+
+def with_steps(
+    graph: Pregel[Any, Any, Any, Any], options: NodeOptions
+) -> Pregel[Any, Any, Any, Any]:
     """A copy of a graph, and of those that are its nodes."""
     if graph.checkpointer not in (None, True, False):
         raise creche.InvalidInput(
@@ -94,20 +115,28 @@ def with_steps(graph: Pregel[Any, Any, Any, Any]) -> Pregel[Any, Any, Any, Any]:
     untracked = untracked_in(graph)
     copied = copy.copy(graph)
     copied.nodes = {
-        name: node if name == START else node.copy({"bound": _Node(name, node.bound, untracked)})
+        name: node
+        if name == START
+        else node.copy({"bound": _Node(name, node.bound, untracked, options)})
         for name, node in graph.nodes.items()
     }
     return copied
 
 
 class _Node(Runnable[Any, Any]):
-    def __init__(self, name: str, inner: Runnable[Any, Any], untracked: Collection[str]) -> None:
+    def __init__(
+        self, name: str, inner: Runnable[Any, Any], untracked: Collection[str], options: NodeOptions
+    ) -> None:
         self.name = name
         self._untracked = untracked
+        self._emit = options.emit
+        self._limits: Limits = options.limits if name in options.model_nodes else {}
+        # These two do all their work in steps of their own.
+        self._reentrant = isinstance(inner, Pregel | ToolNode)
         if isinstance(inner, Pregel):
-            inner = with_steps(inner)
+            inner = with_steps(inner, options)
         elif isinstance(inner, ToolNode):
-            inner = _with_tool_steps(inner)
+            inner = _with_tool_steps(inner, emit=options.emit)
         self._inner = inner
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
@@ -136,23 +165,26 @@ class _Node(Runnable[Any, Any]):
             return without(live[0], self._untracked)
 
         async def node() -> Outcome:
-            return await steps.outcome_of(call())
+            async with metered(steps.ctx, emit=self._emit):
+                return await steps.outcome_of(call())
 
         name = f"{steps.prefix}node {self.name} {_short(given['checkpoint_ns'])}"
-        outcome = await steps.ctx.step(name, _opaque(node), returns=Any)
+        outcome = await steps.ctx.step(
+            name, _opaque(node), returns=Any, reentrant=self._reentrant, **self._limits
+        )
         return live[0] if live else steps.give(outcome)
 
 
-def _with_tool_steps(node: ToolNode) -> ToolNode:
+def _with_tool_steps(node: ToolNode, *, emit: bool) -> ToolNode:
     copied: Any = copy.copy(node)
     run_one = copied._arun_one
-    copied._arun_one = functools.partial(_run_tool, run_one)
+    copied._arun_one = functools.partial(_run_tool, run_one, emit=emit)
     copied.afunc = copied._afunc
     return copied  # type: ignore[no-any-return]
 
 
 async def _run_tool(
-    run_one: Callable[..., Awaitable[Any]], call: Any, input_type: str, runtime: Any
+    run_one: Callable[..., Awaitable[Any]], call: Any, input_type: str, runtime: Any, *, emit: bool
 ) -> Any:
     given = runtime.config["configurable"]
     steps: GraphSteps = given[STEPS]
@@ -177,7 +209,8 @@ async def _run_tool(
         config = {**runtime.config, "configurable": own}
         var_child_runnable_config.set(config)  # type: ignore[arg-type]
         called = run_one(call, input_type, dataclasses.replace(runtime, config=config))
-        return await steps.outcome_of(called), counts.interrupt_counter() > len(answers)
+        async with metered(steps.ctx, emit=emit):
+            return await steps.outcome_of(called), counts.interrupt_counter() > len(answers)
 
     outcome, own_interrupt = await steps.ctx.step(steps.prefix + name, _opaque(tool), returns=Any)
     steps.note(name, outcome, own_interrupt)

@@ -11,6 +11,7 @@ from typing import Any, Self
 import agents
 
 import creche
+from creche.integrations._model_steps import Limits, Reserve
 from creche.integrations.openai_agents import steps
 
 Input = str | list[agents.TResponseInputItem]
@@ -23,14 +24,22 @@ _IN_THE_STATE = ("context", "previous_response_id", "conversation_id")
 class Runner:
     """Use it in a task's body in place of ``agents.Runner``, whose options it takes.
 
-    ``name`` tells apart runs that begin at once with the same agent and input.
+    ``name`` tells apart runs that begin at once with the same agent and input. Each model's step
+    is charged, and has this ``rate`` and ``reserve``. With ``emit``, the text of a streamed run
+    goes to the task's stream.
     """
 
     @staticmethod
     async def run(
-        starting_agent: agents.Agent[Any], input: Input, *, name: str = "", **options: Any
+        starting_agent: agents.Agent[Any],
+        input: Input,
+        *,
+        name: str = "",
+        rate: str | None = None,
+        reserve: Reserve | None = None,
+        **options: Any,
     ) -> agents.RunResult:
-        run = _SdkRun(starting_agent, input, name, options)
+        run = _SdkRun(starting_agent, input, name, options, Limits(rate=rate, reserve=reserve))
         async with contextlib.aclosing(run):
             while True:
                 with steps.within(run.scope):
@@ -41,9 +50,17 @@ class Runner:
 
     @staticmethod
     def run_streamed(
-        starting_agent: agents.Agent[Any], input: Input, *, name: str = "", **options: Any
+        starting_agent: agents.Agent[Any],
+        input: Input,
+        *,
+        name: str = "",
+        rate: str | None = None,
+        reserve: Reserve | None = None,
+        emit: bool = True,
+        **options: Any,
     ) -> StreamedRun:
-        return StreamedRun(_SdkRun(starting_agent, input, name, options))
+        limits = Limits(rate=rate, reserve=reserve)
+        return StreamedRun(_SdkRun(starting_agent, input, name, options, limits, emit=emit))
 
 
 class StreamedRun:
@@ -80,7 +97,14 @@ class StreamedRun:
 
 class _SdkRun:
     def __init__(
-        self, agent: agents.Agent[Any], input: Input, name: str, options: dict[str, Any]
+        self,
+        agent: agents.Agent[Any],
+        input: Input,
+        name: str,
+        options: dict[str, Any],
+        limits: Limits,
+        *,
+        emit: bool = False,
     ) -> None:
         if (ctx := creche.current_context()) is None:
             raise creche.InvalidInput(
@@ -101,7 +125,9 @@ class _SdkRun:
         asked = hashlib.sha256(whole.encode()).hexdigest()
         told = agent.instructions if isinstance(agent.instructions, str) else None
         session = getattr(options.get("session"), "session_id", None)
-        self.scope = steps.begin(ctx, name, agent.name, asked, told, session)
+        self.scope = steps.begin(
+            ctx, name, agent.name, asked, told, session, limits=limits, emit=emit
+        )
         self.agent = agent
         self.input: Input | agents.RunState[Any] = input
         self.options = {**options, "run_config": config}

@@ -15,18 +15,24 @@ import inspect
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import agents
 from agents.sandbox import SandboxAgent
 
 import creche
+from creche.integrations._model_steps import Limits, charge_tokens, emit_text
 
 
 class StepScope(NamedTuple):
     ctx: creche.Context[Any]
     #: The value of the run's first step, which is the same in a replay even if its input is not.
     tag: asyncio.Task[str]
+    #: Gives a context manager to put around a wait or a step, so the task can be unloaded there.
+    held_up: Callable[[], contextlib.AbstractContextManager[None]]
+    #: For the steps of its models.
+    limits: Limits
+    emit: bool
     #: The calls of the agent tools that it is inside.
     path: tuple[str, ...] = ()
 
@@ -36,9 +42,11 @@ class StepScope(NamedTuple):
         return f"{name} [{hashlib.sha256(which.encode()).hexdigest()[:12]}]"
 
 
-def begin(ctx: creche.Context[Any], *inputs: object) -> StepScope:
+def begin(ctx: creche.Context[Any], *inputs: object, limits: Limits, emit: bool) -> StepScope:
     """``inputs`` tell the run apart from others in a replay."""
-    return StepScope(ctx, asyncio.create_task(ctx.step("run", _new_tag, *inputs)))
+    held_up = ctx.begin_library_run()
+    tag = asyncio.create_task(ctx.step("run", _new_tag, *inputs))
+    return StepScope(ctx, tag, held_up, limits, emit)
 
 
 def _new_tag(*_: object) -> str:
@@ -53,6 +61,8 @@ _WRAPPED = "_creche_wrapped"
 _EVENTS = "events_before"
 #: Where the SDK keeps a model's decision on an event.
 _CONTROL = "_agents_control"
+#: Where the SDK keeps the usage of a reply that failed or was cut short.
+_FAILED_USAGE = "_terminal_usage"
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "error")
 _NOT_RECORDED = (agents.ComputerTool, agents.ApplyPatchTool, agents.LocalShellTool)
 
@@ -164,12 +174,15 @@ async def _awaited(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-async def _step(scope: StepScope, name: str, call: Callable[[], Any], *inputs: object) -> Any:
+async def _step(
+    scope: StepScope, name: str, call: Callable[[], Any], *inputs: object, **limits: Unpack[Limits]
+) -> Any:
     async def run(*_: object) -> Any:
         with within(None):
             return await _awaited(call())
 
-    return await scope.ctx.step(await scope.named(name), run, *inputs)
+    with scope.held_up():
+        return await scope.ctx.step(await scope.named(name), run, *inputs, **limits)
 
 
 async def _get_all_tools(
@@ -239,8 +252,23 @@ def _request(system_instructions: object, input: object, *_: object, **__: objec
 
 
 async def _call_model(scope: StepScope, inner: Any, *args: Any, **options: Any) -> Any:
-    call = functools.partial(inner, *args, **options)
-    return await _step(scope, "model", call, *_request(*args, **options))
+    async def call() -> Any:
+        try:
+            response = await inner(*args, **options)
+        except Exception as error:
+            await _charge(scope, getattr(error, _FAILED_USAGE, None))
+            raise
+        await _charge(scope, response.usage)
+        return response
+
+    return await _step(scope, "model", call, *_request(*args, **options), **scope.limits)
+
+
+async def _charge(scope: StepScope, used: Any) -> None:
+    if used is not None:
+        await charge_tokens(
+            scope.ctx, used.input_tokens, used.output_tokens, total=used.total_tokens
+        )
 
 
 async def _stream_model(
@@ -251,14 +279,20 @@ async def _stream_model(
     given = 0
 
     async def read() -> list[Any]:
-        events, ending = [], False
+        events, ending, used = [], False, None
         stream: Any = call()
         try:
             async for event in stream:
                 events.append((event, getattr(event, _CONTROL, None)))
                 if not (ending := ending or event.type in _LAST_EVENTS):
                     live.put_nowait(event)
+                if event.type == "response.output_text.delta" and scope.emit:
+                    await emit_text(scope.ctx, event.delta)
+                elif event.type in _LAST_EVENTS and hasattr(event, "response"):
+                    await _charge(scope, used := event.response.usage)
         except Exception as error:
+            if used is None:
+                await _charge(scope, getattr(error, _FAILED_USAGE, None))
             setattr(error, _EVENTS, events)
             raise
         finally:
@@ -266,7 +300,7 @@ async def _stream_model(
                 await stream.aclose()
         return events
 
-    step = asyncio.create_task(_step(scope, "model stream", read, *request))
+    step = asyncio.create_task(_step(scope, "model stream", read, *request, **scope.limits))
     step.add_done_callback(lambda _: live.put_nowait(None))
     try:
         while (event := await live.get()) is not None:

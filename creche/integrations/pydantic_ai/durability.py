@@ -5,17 +5,23 @@ from __future__ import annotations
 import asyncio
 import copy
 import json
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 from pydantic_ai import (
     AgentRunResult,
+    AgentStreamEvent,
     DeferredToolRequests,
     DeferredToolResults,
+    PartDeltaEvent,
+    PartStartEvent,
     RunContext,
+    TextPart,
+    TextPartDelta,
     ToolCallPart,
 )
-from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import AbstractCapability, WrapOutputProcessHandler, WrapRunHandler
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
@@ -24,11 +30,13 @@ from pydantic_ai.durable_exec import (
     conversation_id_from_run_id,
     replay_scope,
 )
+from pydantic_ai.models import Model
 from pydantic_ai.output import OutputContext
 from pydantic_ai.tools import AgentDepsT
 
 import creche
-from creche.integrations.pydantic_ai import runs
+from creche.integrations._model_steps import Limits, Reserve, emit_text
+from creche.integrations.pydantic_ai import runs, usage
 from creche.integrations.pydantic_ai.steps import AgentSteps, call_output_function
 
 #: For `Durability.durable_sleep`, which is not told whose sleep it is.
@@ -39,7 +47,8 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
     """In a creche task, makes each model call and tool call a step, and each approval a question.
 
     Outside a task it does nothing. It takes the keywords of pydantic-ai's own engines: ``name``,
-    ``models`` and ``event_stream_handler``.
+    ``models`` and ``event_stream_handler``. Each model's step is charged, and has this ``rate``
+    and ``reserve``. With ``emit``, the text of a streamed reply goes to the task's stream.
     """
 
     engine_spec = DurabilityEngineSpec(
@@ -60,12 +69,39 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
     # A recorded error keeps its attributes, and with them what its tool enqueued and emitted.
     _delivers_failed_unit_side_effects = True
 
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
+        rate: str | None = None,
+        reserve: Reserve | None = None,
+        emit: bool = True,
+    ) -> None:
+        super().__init__(name=name, models=models, event_stream_handler=event_stream_handler)
+        self._limits = Limits(rate=rate, reserve=reserve)
+        self._emit = emit
+
     @property
     def in_durable_context(self) -> bool:
         return creche.current_context() is not None
 
     def get_durable_operation_backend(self) -> AgentSteps:
-        return AgentSteps(self.name, self.default_model_id)
+        return AgentSteps(self.name, self.default_model_id, self._limits)
+
+    def _model_stream_event_handler(self) -> EventStreamHandler[AgentDepsT] | None:
+        # Unlike `event_stream_handler`, this does not make every run stream, nor steps of events.
+        own = super()._model_stream_event_handler()
+
+        async def handler(ctx: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
+            emitting = _emitting(events)
+            if own is not None:
+                await own(ctx, emitting)
+            async for _ in emitting:
+                pass
+
+        return handler if self._emit else own
 
     def for_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> AbstractCapability[AgentDepsT]:
         if self.name or agent.name:
@@ -85,6 +121,7 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
 
     async def for_run(self, ctx: RunContext[AgentDepsT]) -> AbstractCapability[AgentDepsT]:
         if self.in_durable_context:
+            usage.note_durable_run(self.name)
             await runs.begin(self.name, ctx)
         return self
 
@@ -142,6 +179,17 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
         name = f"approve {call.tool_name} [{which}]"
         with run.held_up():
             return await runs.task_context().wait_signal(name, bool, prompt=prompt)
+
+
+async def _emitting(events: AsyncIterable[AgentStreamEvent]) -> AsyncIterator[AgentStreamEvent]:
+    async for event in events:
+        match event:
+            case (
+                PartStartEvent(part=TextPart(content=text))
+                | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+            ):
+                await emit_text(runs.task_context(), text)
+        yield event
 
 
 def _shown(value: object) -> str:

@@ -39,7 +39,7 @@ class Tally:
 @attrs.frozen
 class AgentRun:
     tag: str
-    #: Gives a context manager to put around a wait, so that the task can be unloaded during it.
+    #: Gives a context manager to put around a wait or a step, so the task can be unloaded there.
     held_up: Callable[[], AbstractContextManager[None]]
     calls: Tally = attrs.field(factory=Tally)
 
@@ -91,8 +91,12 @@ async def begin(agent: str, run: RunContext[Any]) -> None:
     def draw_tag(*inputs: object) -> str:
         return uuid.uuid4().hex[-12:]
 
-    tag = await ctx.step(f"{agent}__run", draw_tag, asked, (given, run.deps), number, returns=str)
-    body.by_id[run.run_id] = AgentRun(tag, body.entered.pop(run.run_id, nullcontext))
+    held_up = body.entered.pop(run.run_id, nullcontext)
+    with held_up():
+        tag = await ctx.step(
+            f"{agent}__run", draw_tag, asked, (given, run.deps), number, returns=str
+        )
+    body.by_id[run.run_id] = AgentRun(tag, held_up)
 
 
 def find(run: RunContext[Any]) -> AgentRun:

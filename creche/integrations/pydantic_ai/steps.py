@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from pydantic_ai.durable_exec import (
     DurableOperationId,
     DynamicToolsetCallToolParams,
     JournalCallableOperationBackend,
+    ModelCompactMessagesId,
+    ModelRequestId,
     ModelRequestParams,
     RoleBasedOperationConfig,
     ToolsetCallToolParams,
@@ -24,24 +27,30 @@ from pydantic_ai.durable_exec import (
 )
 
 import creche
-from creche.integrations.pydantic_ai import runs
+from creche.integrations._model_steps import Limits
+from creche.integrations.pydantic_ai import runs, usage
 
 Params = TypeVar("Params")
 Wire = TypeVar("Wire")
 Result = TypeVar("Result")
 
 _TOOL_CALLS = (ToolsetCallToolParams, DynamicToolsetCallToolParams)
+_MODEL_CALLS = (ModelRequestId, ModelCompactMessagesId)
 _USED = "delegated_usage"
 
 
 class AgentSteps(JournalCallableOperationBackend[None]):
-    def __init__(self, agent_name: str, default_model_id: str | None) -> None:
+    def __init__(self, agent_name: str, default_model_id: str | None, limits: Limits) -> None:
+        self._limits = limits
         config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
         super().__init__(agent_name=agent_name, default_model_id=default_model_id, config=config)
 
     def bind(
         self, operation: DurableOperation[Params, Wire, Result]
     ) -> BoundDurableOperation[Params, Wire, Result]:
+        if isinstance(operation.operation_id, _MODEL_CALLS):
+            charged = functools.partial(usage.call_model, operation.handler)
+            operation = dataclasses.replace(operation, handler=charged)
         return super().bind(dataclasses.replace(operation, cache_identity=_Whole()))
 
     def execution_attempt(self) -> int:
@@ -70,10 +79,12 @@ class AgentSteps(JournalCallableOperationBackend[None]):
                 return await _call_tool(body, ctx)
             return await body()
 
+        limits: Limits = self._limits if isinstance(operation_id, _MODEL_CALLS) else {}
         try:
-            stored = await runs.task_context().step(
-                run.named(name), call, place, asked, returns=Any
-            )
+            with run.held_up():
+                stored = await runs.task_context().step(
+                    run.named(name), call, place, asked, returns=Any, **limits
+                )
         finally:
             record_durable_unit(executed=executed)
         if isinstance(params, _TOOL_CALLS) and (used := stored.pop(_USED, None)):
@@ -89,7 +100,8 @@ async def _call_tool(body: Callable[[], Awaitable[Any]], ctx: RunContext[Any]) -
     shared = ctx.usage
     before, ctx.usage = copy.copy(shared), copy.copy(shared)
     try:
-        result = await body()
+        async with usage.charging_delegates(ctx.usage):
+            result = await body()
     finally:
         after, ctx.usage = ctx.usage, shared
     return (
@@ -107,11 +119,15 @@ async def call_output_function(
 
     async def call() -> Any:
         before = copy.copy(ctx.usage)
-        live.append(await body())
+        async with usage.charging_delegates(ctx.usage):
+            live.append(await body())
         used = JSON_CODEC.dump(RunUsage, ctx.usage - before)
         return (live[0], used) if creche.is_storable(live[0]) else None
 
-    stored = await runs.task_context().step(run.named(name), lambda _: call(), place, returns=Any)
+    with run.held_up():
+        stored = await runs.task_context().step(
+            run.named(name), lambda _: call(), place, returns=Any
+        )
     if live:
         return live[0]
     if stored is None:

@@ -1,0 +1,85 @@
+"""Charge what pydantic-ai says that a step has used."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextvars import ContextVar
+from decimal import Decimal
+from typing import Any
+
+from pydantic_ai import ModelResponse, RequestUsage, RunUsage
+from pydantic_ai.exceptions import FallbackExceptionGroup
+from pydantic_ai.models._streamed_before_failing import streamed_before_failing
+
+from creche.integrations._model_steps import charge_tokens
+from creche.integrations.pydantic_ai import runs
+
+#: In a tool or an output function: the durable runs that it has begun, which charge for themselves.
+_durable_runs: ContextVar[list[str]] = ContextVar("creche_durable_runs")
+
+
+async def call_model(handler: Callable[[Any], Awaitable[Any]], params: Any) -> Any:
+    try:
+        result = await handler(params)
+    except Exception as error:
+        attempts = error.attempts if isinstance(error, FallbackExceptionGroup) else ()
+        await _charge(attempt.usage for attempt in attempts)
+        if (partial := streamed_before_failing(error)) is not None:
+            await _charge_response(partial, params)
+        raise
+    # A streamed request may give its response inside a record.
+    await _charge_response(getattr(result, "response", result), params)
+    return result
+
+
+def note_durable_run(agent: str) -> None:
+    _durable_runs.get([]).append(agent)
+
+
+@contextlib.asynccontextmanager
+async def charging_delegates(usage: RunUsage) -> AsyncIterator[None]:
+    """Charge what the block adds to ``usage``, as an agent with no `Durability` does."""
+    before, durable = copy.copy(usage), list[str]()
+    token = _durable_runs.set(durable)
+    try:
+        yield
+    finally:
+        _durable_runs.reset(token)
+        if not durable:
+            await _charge([usage - before])
+
+
+async def _charge_response(response: ModelResponse, params: Any) -> None:
+    used = _priced(response)
+    # Each poll of a suspended response reports all that the response has used so far.
+    polled = next(iter(getattr(params, "messages", [])[-1:]), None)
+    again = (
+        isinstance(polled, ModelResponse)
+        and polled.provider_response_id is not None
+        and polled.provider_response_id == response.provider_response_id
+    )
+    if again and isinstance(polled, ModelResponse):
+        used -= _priced(polled)
+    await _charge([used, *(attempt.usage for attempt in response.failed_attempts or ())])
+
+
+def _priced(response: ModelResponse) -> RunUsage:
+    """The run prices a response only after its step."""
+    used = RunUsage()
+    used.incr(response.usage)
+    if used.cost is None and response.model_name:
+        with contextlib.suppress(LookupError, ValueError):
+            used.cost = response.cost().total_price
+    return used
+
+
+async def _charge(parts: Iterable[RequestUsage | RunUsage | None]) -> None:
+    used = [part for part in parts if part is not None]
+    await charge_tokens(
+        runs.task_context(),
+        sum(part.input_tokens for part in used),
+        sum(part.output_tokens for part in used),
+        usd=sum((part.cost or 0 for part in used), Decimal()),
+    )

@@ -1,0 +1,342 @@
+"""Charges, budgets, rates, pauses and streams: the same behaviour from each framework's adapter."""
+
+import asyncio
+import contextlib
+import itertools
+import threading
+
+import agents
+import pydantic_ai
+import pytest
+import trio
+from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+from framework_tools import Calls, Hosts
+from langchain_core.caches import InMemoryCache
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+import creche
+from creche.integrations import langgraph, openai_agents
+from creche.integrations.pydantic_ai import Durability
+
+# Each agent calls the model, then two tools at once, and then the model again.
+WORDS = ["High", " tide", " at", " noon."]
+TEXT = "".join(WORDS)
+USED = {"input_tokens": 7, "output_tokens": 3}
+
+
+def cost_of(calls):
+    return {"tokens": 10 * calls, "input_tokens": 7 * calls, "output_tokens": 3 * calls}
+
+
+def pydantic_agent(calls, act, streamed, **options):
+    async def respond(messages, info):
+        await calls.make("model")
+        uses = [pydantic_ai.ToolCallPart("act", {}, tool_call_id=n) for n in "ab"]
+        parts = uses if len(messages) == 1 else [pydantic_ai.TextPart(TEXT)]
+        return pydantic_ai.ModelResponse(parts, usage=pydantic_ai.RequestUsage(**USED))
+
+    async def stream(messages, info):
+        await calls.make("model")
+        uses = {n: DeltaToolCall("act", "{}", tool_call_id=str(n)) for n in range(2)}
+        for piece in [uses] if len(messages) == 1 else WORDS:
+            yield piece
+
+    class Model(FunctionModel):
+        @contextlib.asynccontextmanager
+        async def request_stream(self, *args, **kwargs):
+            async with super().request_stream(*args, **kwargs) as response:
+                yield response
+                response._usage = pydantic_ai.RequestUsage(**USED)
+
+    capabilities = [Durability(**options)]
+    model, tools = Model(respond, stream_function=stream), [pydantic_ai.Tool(act, name="act")]
+    agent = pydantic_ai.Agent(model, tools=tools, capabilities=capabilities)
+
+    async def run():
+        if not streamed:
+            return (await agent.run("q")).output
+        async with agent.run_stream("q") as result:
+            return await result.get_output()
+
+    return run
+
+
+def openai_agent(calls, act, streamed, **options):
+    async def respond(call):
+        await calls.make("model")
+        uses = [function_call("act", {}, call_id=n) for n in "ab"]
+        output = uses if len(call.input) == 1 else [assistant_message(TEXT)]
+        return ModelStep(output=output, usage=agents.Usage(requests=1, total_tokens=10, **USED))
+
+    model = ScriptedModel([ModelStep.respond(respond)] * 20)
+    agent = agents.Agent("a", model=model, tools=[agents.function_tool(act, name_override="act")])
+
+    async def run():
+        if not streamed:
+            return (await openai_agents.Runner.run(agent, "q", **options)).final_output
+        result = openai_agents.Runner.run_streamed(agent, "q", **options)
+        async for _ in result.stream_events():
+            pass
+        return result.final_output
+
+    return run
+
+
+class Chat(BaseChatModel):
+    _llm_type = "scripted"
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        uses = [{"name": "act", "args": {}, "id": n} for n in "ab"] * (len(messages) == 1)
+        used = {**USED, "total_tokens": 10}
+        reply = AIMessage("" if uses else TEXT, tool_calls=uses, usage_metadata=used)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+    def _stream(self, messages, stop=None, run_manager=None, **options):
+        reply = self._generate(messages).generations[0].message
+        for word in WORDS if reply.content else ():
+            yield ChatGenerationChunk(message=AIMessageChunk(word))
+        last = AIMessageChunk("", tool_calls=reply.tool_calls, usage_metadata=reply.usage_metadata)
+        yield ChatGenerationChunk(message=last)
+
+
+def graph_of(node):
+    return StateGraph(MessagesState).add_node("model", node).add_edge(START, "model")
+
+
+def langgraph_agent(calls, act, streamed, *, nested=False, **options):
+    async def model(state):
+        await calls.make("model")
+        return {"messages": [await Chat().ainvoke(state["messages"], stream=streamed)]}
+
+    builder = graph_of(model).add_node("tools", ToolNode([tool("act", description="Act.")(act)]))
+    graph = builder.add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    if nested:
+        graph = StateGraph(MessagesState).add_node("sub", graph.compile()).add_edge(START, "sub")
+    graph = graph.compile()
+
+    async def run():
+        durable = langgraph.durable(graph, model_nodes="model", **options)
+        return (await durable.ainvoke({"messages": ["q"]}))["messages"][-1].content
+
+    return run
+
+
+def langgraph_subgraph(*args, **options):
+    return langgraph_agent(*args, nested=True, **options)
+
+
+class Rig:
+    def __init__(self, state, build, streamed):
+        self.state, self.build, self.streamed = state, build, streamed
+        self.calls, self.unloaded = Calls(), threading.Event()
+
+    def agent(self, act=None, **options):
+        async def plain() -> str:
+            return await self.calls.make("tool")
+
+        return self.build(self.calls, act or plain, self.streamed, **options)
+
+    def task(self, run):
+        @creche.task(name="body", resume=True, loop="asyncio")
+        async def body(ctx):
+            try:
+                return await run()
+            finally:
+                if ctx.suspending:
+                    self.unloaded.set()
+
+        return body
+
+    def open(self, body, **options):
+        settings = creche.Settings(unload_after=0.01)
+        return creche.open_host(self.state, tasks=[body], settings=settings, **options)
+
+    async def until_unloaded(self, host, handle):
+        assert await trio.to_thread.run_sync(self.unloaded.wait, 5), await host.get(handle.id)
+        self.unloaded.clear()
+        return (await host.get(handle.id)).waiting_on
+
+
+BUILDERS = [pydantic_agent, openai_agent, langgraph_agent]
+RIGS = [*itertools.product(BUILDERS, [False, True]), (langgraph_subgraph, False)]
+
+
+@pytest.fixture(params=RIGS, ids=lambda it: it[0].__name__ + "-streamed" * it[1])
+def rig(request, state):
+    return Rig(state, *request.param)
+
+
+async def outcome(state, run):
+    """What a run gave, was charged and emitted, after it has been replayed whole."""
+    hosts = Hosts(state, lambda ctx: run())
+    gave = await hosts.finish()
+    async with creche.open_host(state, visitor=True) as host:
+        [task] = await host.list()
+        chunks = await host.chunks(task.task_id)
+        return gave, await host.usage(task.task_id), [chunk.value for chunk in chunks]
+
+
+async def test_each_reply_is_charged_and_emitted_once(rig):
+    gave, usage, emitted = await outcome(rig.state, rig.agent())
+    assert (gave, usage, "".join(emitted)) == (TEXT, cost_of(2), TEXT * rig.streamed)
+
+
+@pytest.mark.parametrize("build", BUILDERS)
+async def test_emit_can_be_turned_off(state, build):
+    assert await outcome(state, Rig(state, build, True).agent(emit=False)) == (TEXT, cost_of(2), [])
+
+
+async def test_agents_inside_parallel_tools_are_charged_once(rig):
+    async def delegate() -> str:
+        return await inner()
+
+    inner = rig.agent()
+    assert (await outcome(rig.state, rig.agent(delegate)))[1] == cost_of(6)
+
+
+@pytest.mark.parametrize(
+    ("budget", "reserve", "made"),
+    [(10, None, ["model"]), (15, {"tokens": 10}, ["model", "tool", "tool"]), (0, None, [])],
+)
+async def test_a_budget_holds_the_run_out_of_memory_until_it_is_raised(rig, budget, reserve, made):
+    body = rig.task(rig.agent(reserve=reserve))
+    async with rig.open(body) as host:
+        handle = await host.session("me").spawn(body(), budget={"tokens": budget})
+        assert await rig.until_unloaded(host, handle) == "budget"
+        assert rig.calls == made
+        await host.set_budget(handle.id, {"tokens": 100})
+        assert await handle.result() == TEXT
+        assert await host.usage(handle.id) == cost_of(2)
+    assert rig.calls == ["model", "tool", "tool", "model"]
+
+
+async def test_a_pause_holds_the_run_out_of_memory(rig):
+    working, paused = threading.Semaphore(0), threading.Event()
+
+    async def act() -> str:
+        working.release()
+        await asyncio.to_thread(paused.wait, 20)
+        return await rig.calls.make("tool")
+
+    body = rig.task(rig.agent(act))
+    async with rig.open(body) as host:
+        handle = await host.session("me").spawn(body())
+        for _ in range(2):
+            assert await trio.to_thread.run_sync(working.acquire, True, 20)
+        await host.pause(handle.id)
+        paused.set()
+        assert await rig.until_unloaded(host, handle) == "pause"
+        assert rig.calls == ["model", "tool", "tool"]
+        await host.unpause(handle.id)
+        assert await handle.result() == TEXT
+    assert rig.calls == ["model", "tool", "tool", "model"]
+
+
+async def test_a_rate_holds_only_the_model_and_lets_the_run_out_of_memory(rig):
+    body = rig.task(rig.agent(rate="api"))
+    async with rig.open(body, rates={"api": creche.Rate(1, per=3600)}) as host:
+        handle = await host.session("me").spawn(body())
+        assert await rig.until_unloaded(host, handle) == "rate"
+    assert rig.calls == ["model", "tool", "tool"]
+
+
+# pydantic-ai
+
+
+def saying(**fields):
+    def respond(messages, info):
+        used = pydantic_ai.RequestUsage(**USED)
+        return pydantic_ai.ModelResponse([pydantic_ai.TextPart(TEXT)], usage=used, **fields)
+
+    return respond
+
+
+async def test_pydantic_ai_is_charged_the_price_that_it_reports(state):
+    model = FunctionModel(saying(provider_name="openai"), model_name="gpt-4o")
+    agent = pydantic_ai.Agent(model, capabilities=[Durability()])
+
+    async def run():
+        return float((await agent.run("q")).usage.cost)
+
+    price, usage, _ = await outcome(state, run)
+    assert price > 0
+    assert usage == {**cost_of(1), "usd": price}
+
+
+@pytest.mark.parametrize("capabilities", [list, lambda: [Durability()]], ids=["plain", "durable"])
+async def test_a_delegate_that_shares_its_callers_usage_is_charged_once(state, capabilities):
+    inner = pydantic_ai.Agent(FunctionModel(saying()), capabilities=capabilities())
+
+    async def delegate(ctx: pydantic_ai.RunContext) -> str:
+        return (await inner.run("q", usage=ctx.usage)).output
+
+    assert (await outcome(state, pydantic_agent(Calls(), delegate, False)))[1] == cost_of(4)
+
+
+async def test_a_stream_that_fails_is_charged_what_it_had_used(state):
+    async def stream(messages, info):
+        yield "High tide"
+        raise ConnectionError
+
+    agent = pydantic_ai.Agent(FunctionModel(stream_function=stream), capabilities=[Durability()])
+
+    async def run():
+        with pytest.raises(ConnectionError):
+            async with agent.run_stream("q") as result:
+                await result.get_output()
+
+    _, usage, emitted = await outcome(state, run)
+    assert (usage["output_tokens"], emitted) == (2, ["High tide"])
+
+
+# LangGraph
+
+
+def run_of(node, **options):
+    graph = graph_of(node).compile()
+
+    async def run():
+        await langgraph.durable(graph, **options).ainvoke({"messages": []})
+
+    return run
+
+
+def on_a_thread(state):
+    Chat().invoke(["q", "a"], stream=True)
+
+
+async def blocking_the_loop(state):
+    on_a_thread(state)
+
+
+async def with_its_own_callbacks(state):
+    await Chat().ainvoke(["q", "a"], {"callbacks": []}, stream=True)
+
+
+@pytest.mark.parametrize("node", [on_a_thread, blocking_the_loop, with_its_own_callbacks])
+async def test_a_model_is_charged_and_emitted_however_a_node_calls_it(state, node):
+    assert await outcome(state, run_of(node)) == (None, cost_of(1), WORDS)
+
+
+async def test_a_reply_from_langchains_cache_is_not_charged(state):
+    async def twice(state):
+        model = Chat(cache=InMemoryCache())
+        for _ in range(2):
+            await model.ainvoke(["q", "a"])
+
+    assert (await outcome(state, run_of(twice)))[1] == cost_of(1)
+
+
+@pytest.mark.parametrize("options", [{"rate": "api"}, {"model_nodes": ["modle"]}])
+async def test_limits_for_no_node_are_refused(state, options):
+    async def run():
+        with pytest.raises(creche.InvalidInput, match="out of model; got"):
+            await run_of(on_a_thread, **options)()
+
+    assert await outcome(state, run) == (None, {}, [])
