@@ -35,11 +35,18 @@ async def agent(ctx: Context, question: str) -> str:
             reply = await ctx.step("model", ask, ctx.deps, MODEL, messages, retry=RETRY)
         except (anthropic.APIError, creche.RetryAfter):
             reply = await ctx.step("fallback", ask, ctx.deps, FALLBACK, messages, retry=RETRY)
-        if reply.stop_reason != "tool_use":
-            return "".join(block.text for block in reply.content if block.type == "text")
-        results = await use_tools(ctx, [b for b in reply.content if b.type == "tool_use"])
         messages.append({"role": "assistant", "content": reply.content})
-        messages.append({"role": "user", "content": results})
+        match reply.stop_reason:
+            case "end_turn" | "stop_sequence":
+                return "".join(block.text for block in reply.content if block.type == "text")
+            case "tool_use":
+                results = await use_tools(ctx, [b for b in reply.content if b.type == "tool_use"])
+                messages.append({"role": "user", "content": results})
+            case "pause_turn":
+                pass  # it goes on from its own reply
+            case reason:
+                # refusal, max_tokens, model_context_window_exceeded or schema_enforcement_failed
+                raise creche.Failure(f"The model gave no whole answer: {reason}.")
 
 
 async def ask(client: anthropic.AsyncAnthropic, model: str, said: list[MessageParam]) -> Message:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,8 +11,8 @@ from typing import Any, NamedTuple
 
 import anthropic
 
-#: Seconds that a reply takes. A subagent's take longer, to leave time to type /tasks.
-CHAT_PAUSE, SUBAGENT_PAUSE = 0.1, 1.0
+#: Seconds that each word takes; and before a subagent's reply, to leave time to type a command.
+WORD_PAUSE, SUBAGENT_PAUSE = 0.03, 3.0
 
 Json = dict[str, Any]
 
@@ -22,15 +23,17 @@ class Response(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
 
 
-def reply(request: Json, *blocks: Json) -> Response:
+def reply(request: Json, *blocks: Json, stop_reason: str | None = None) -> Response:
+    calls = any(block["type"] == "tool_use" for block in blocks)
+    read, written = (len(json.dumps(it)) // 4 for it in (request["messages"], blocks))
     message = {
         "id": f"msg_{len(request['messages'])}",
         "type": "message",
         "role": "assistant",
         "model": request["model"],
         "content": blocks,
-        "stop_reason": "tool_use" if blocks[-1]["type"] == "tool_use" else "end_turn",
-        "usage": {"input_tokens": 0, "output_tokens": 0},
+        "stop_reason": stop_reason or ("tool_use" if calls else "end_turn"),
+        "usage": {"input_tokens": read, "output_tokens": written},
     }
     return Response(200, message)
 
@@ -47,15 +50,13 @@ def say(text: str) -> Json:
 
 
 def chat(request: Json) -> Response:
-    messages, chatting = request["messages"], "tools" in request
-    time.sleep(CHAT_PAUSE if chatting else SUBAGENT_PAUSE)
-    block = as_assistant(messages) if chatting else as_subagent(messages[0]["content"])
-    return reply(request, block)
-
-
-def as_subagent(prompt: str) -> Json:
-    order, _, subject = prompt.partition(": ")
-    return say(subject if order.startswith("Sum up") else f"Much is written about {subject}.")
+    if "tools" in request:
+        return reply(request, as_assistant(request["messages"]))
+    time.sleep(SUBAGENT_PAUSE)
+    subject = request["messages"][0]["content"].splitlines()[0].partition(": ")[2]
+    response = reply(request, say(f"Much is written about {subject}."))
+    response.body["usage"]["output_tokens"] = request["max_tokens"] * 9 // 10
+    return response
 
 
 def as_assistant(messages: list[Json]) -> Json:
@@ -64,6 +65,8 @@ def as_assistant(messages: list[Json]) -> Json:
         if messages[-2]["content"][-1]["name"] != "task_events":
             return say("I have started on that.")
         event = last[0]["content"]
+        if "budget" in event:
+            return say("That needs a larger /budget.")
         if event.startswith("Background task waiting"):
             return say("That needs your /approve or /deny.")
         return say(f"News for you: {event.partition('. ')[2] or event}")
@@ -139,6 +142,26 @@ def sum_up(messages: list[Json]) -> str:
 # The server.
 
 
+def events_of(message: Json) -> Iterator[tuple[str, Json]]:
+    begun = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
+    yield "message_start", {"message": message | begun}
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            empty, words = say(""), re.findall(r"\s*\S+", block["text"])
+            deltas = [{"type": "text_delta", "text": word} for word in words]
+        else:
+            empty = block | {"input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+        yield "content_block_start", {"index": index, "content_block": empty}
+        for delta in deltas:
+            time.sleep(WORD_PAUSE)
+            yield "content_block_delta", {"index": index, "delta": delta}
+        yield "content_block_stop", {"index": index}
+    ended = {"stop_reason": message["stop_reason"]}
+    yield "message_delta", {"delta": ended, "usage": message["usage"]}
+    yield "message_stop", {}
+
+
 @contextlib.contextmanager
 def serving(script: Callable[[Json], Response]) -> Iterator[str]:
     """Serve for the length of the block, and give the server's URL."""
@@ -150,12 +173,20 @@ def serving(script: Callable[[Json], Response]) -> Iterator[str]:
                 super().handle()
 
         def do_POST(self) -> None:
-            response = script(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            response = script(request)
+            streamed = request.get("stream") and response.status == 200
+            kind = "text/event-stream" if streamed else "application/json"
             self.send_response(response.status)
-            for header in (("Content-Type", "application/json"), *response.headers):
+            for header in (("Content-Type", kind), *response.headers):
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(json.dumps(response.body).encode())
+            if not streamed:
+                self.wfile.write(json.dumps(response.body).encode())
+                return
+            for name, fields in events_of(response.body):
+                data = json.dumps({"type": name, **fields})
+                self.wfile.write(f"event: {name}\ndata: {data}\n\n".encode())
 
         def log_message(self, format: str, *args: object) -> None:
             pass

@@ -2,12 +2,17 @@
 
 import contextlib
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import threading
+import time
+import typing
 from pathlib import Path
 
+import anthropic
+import pytest
 import trio
 
 import creche
@@ -19,7 +24,7 @@ import os, runpy, sys
 del sys.argv[0]
 sys.path[0] = os.path.dirname(sys.argv[0])
 import scripted_model
-scripted_model.CHAT_PAUSE = scripted_model.SUBAGENT_PAUSE = 0
+scripted_model.WORD_PAUSE = scripted_model.SUBAGENT_PAUSE = 0
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
@@ -34,20 +39,25 @@ class Chat:
     def until(self, text):
         while not any(text in line for line in self.screen):
             line = self.process.stdout.readline()
+            print(line, end="")
             assert line, f"no {text!r} in {self.screen}"
             self.screen.append(line.strip())
 
     @property
     def turns(self):
-        return [line for line in self.screen if not line.startswith("host |")]
+        """Without the replies that were cut off."""
+        pairs = zip(self.screen, [*self.screen[1:], ""], strict=True)
+        return [line for line, then in pairs if "host |" not in line and "cut off" not in then]
 
 
 @contextlib.contextmanager
-def chatting(*arguments, scratch, hurried=False):
+def chatting(*arguments, scratch, hurried=False, **variables):
     env = {name: value for name, value in os.environ.items() if not name.startswith("ANTHROPIC_")}
     argv = [sys.executable, "-W", "error", *(["-c", HURRY] if hurried else []), EXAMPLE, *arguments]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(argv, env=env | {"TMPDIR": str(scratch)}, text=True, **pipes) as process:
+    with subprocess.Popen(
+        argv, env=env | variables | {"TMPDIR": str(scratch)}, text=True, **pipes
+    ) as process:
         watchdog = threading.Timer(90, process.kill)
         watchdog.start()
         try:
@@ -78,6 +88,7 @@ def test_a_conversation_that_is_killed_goes_on_with_no_turn_lost_or_doubled(stat
     trio.run(repeat_a_notice)
     with chatting(state, scratch=tmp_path, hurried=True) as second:
         second.until("News for you: Much is written about owls.")
+        second.until("News for you: Once.")
         second.type("/tasks")
         second.until('waiting for signal "approval"')
         second.type(" /Approve ")
@@ -109,6 +120,7 @@ def test_a_conversation_that_is_killed_goes_on_with_no_turn_lost_or_doubled(stat
             return [(task.definition, task.status) for task in await host.list()]
 
     assert trio.run(tasks) == [
+        *[("look_into", "succeeded")] * 5,
         ("research", "succeeded"),
         ("publish", "succeeded"),
         ("conversation", "running"),
@@ -122,6 +134,8 @@ def test_the_example_leaves_nothing_behind_after_a_refusal_and_ctrl_c(tmp_path):
         chat.type("publish two")
         chat.until("Publish 'one'?")
         chat.until("Publish 'two'?")
+        chat.type("hello")
+        chat.until("I know only")
         chat.type("/deny")
         chat.until("for publish one")
         [choice] = [line for line in chat.screen if "for publish one" in line]
@@ -137,3 +151,174 @@ def test_the_example_leaves_nothing_behind_after_a_refusal_and_ctrl_c(tmp_path):
         chat.until("Stopped.")
         assert chat.process.wait() == 0
     assert list(tmp_path.iterdir()) == []
+
+
+class Provider:
+    """The scripted model, which answers a subagent only when let through."""
+
+    def __init__(self, scripted):
+        self.scripted, self.prompts, self.billed = scripted, [], 0
+        self.arrived, self.let_through = threading.Semaphore(0), threading.Semaphore(0)
+        self.lock = threading.Lock()
+
+    def __call__(self, request):
+        response = self.scripted.chat(request)
+        if "tools" not in request:
+            self.prompts.append(request["messages"][0]["content"])
+            self.arrived.release()
+            self.let_through.acquire(timeout=60)
+            with self.lock:
+                self.billed += sum(response.body["usage"].values())
+        return response
+
+    @contextlib.contextmanager
+    def serving(self):
+        with self.scripted.serving(self) as url:
+            try:
+                yield url
+            finally:
+                self.let_through.release(100)
+
+    def until_called(self, times):
+        assert all(self.arrived.acquire(timeout=30) for _ in range(times))
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE.parent)
+    import scripted_model
+
+    monkeypatch.setattr(scripted_model, "WORD_PAUSE", 0)
+    monkeypatch.setattr(scripted_model, "SUBAGENT_PAUSE", 0)
+    return scripted_model
+
+
+def until_all_wait(client, reason):
+    """Until no subagent can go on, and one is held for this reason."""
+    events = client.events(timeout=30)
+    while True:
+        active = [it for it in client.list() if it.ended_at is None]
+        waits = [
+            it.waiting_on or ("pause" if it.paused and it.status == "queued" else None)
+            for it in active
+        ]
+        if all(waits) and reason in waits:
+            return
+        next(events)
+
+
+def test_research_keeps_to_its_budget_and_its_pause_through_kills(state, tmp_path, scripted):
+    provider = Provider(scripted)
+    with provider.serving() as url, creche.Client(state) as client:
+        model = {"ANTHROPIC_API_KEY": "scripted", "ANTHROPIC_BASE_URL": url, "NO_PROXY": "*"}
+
+        def host():
+            # Two calls fit at once, and no third even when those have ended.
+            return chatting(state, scratch=tmp_path, RESEARCH_TOKENS="2500", **model)
+
+        with host() as chat:
+            chat.type("research owls")
+            provider.until_called(2)
+            [research] = [it.task_id for it in client.list() if it.definition == "research"]
+        # It was killed with two calls under way, and so with all its budget reserved.
+        with host() as chat:
+            provider.until_called(2)
+            chat.type("/pause")
+            chat.until("/pause sent")
+            chat.type("/steer Only Barn owls")
+            chat.until("/steer sent")
+            provider.let_through.release(4)
+            until_all_wait(client, "pause")
+        assert len(provider.prompts) == 4
+        provider.billed //= 2  # nobody received the replies to the first host
+        with host() as chat:
+            chat.type("/budget 3,500")
+            chat.until("/budget sent")
+            until_all_wait(client, "pause")
+            assert len(provider.prompts) == 4
+            provider.let_through.release(100)
+            chat.type("/unpause")
+            chat.until("That needs a larger /budget.")
+            until_all_wait(client, "budget")
+            assert len(provider.prompts) == 5
+            assert 2700 < client.usage(research)["tokens"] <= 3500
+            chat.type("/budget 9000")
+            chat.until("News for you: Much is written about owls; Only Barn owls.")
+        assert client.usage(research)["tokens"] == pytest.approx(provider.billed, abs=3)
+    assert ["Barn" in prompt for prompt in provider.prompts] == [False] * 5 + [True] * 3
+
+
+@contextlib.asynccontextmanager
+async def hosting(state, scripted, script, example):
+    """A host of an example's tasks in this process."""
+    names = runpy.run_path(str(EXAMPLE.with_name(example)))
+    tasks = [it for it in names.values() if isinstance(it, creche.Definition)]
+    with scripted.serving(script) as url:
+        client, rates = scripted.client_of(url).with_options(max_retries=0), names.get("RATES", {})
+        async with client, creche.open_host(state, tasks=tasks, deps=client, rates=rates) as host:
+            yield host.session("me"), names
+
+
+async def test_a_429_holds_the_other_subagents_too(state, scripted):
+    times = []
+
+    def script(request):
+        times.append(time.time())
+        if len(times) == 1:
+            return scripted.refusal(429, "rate_limit_error", ("Retry-After", "3600"))
+        return scripted.chat(request)
+
+    async with hosting(state, scripted, script, "agent_host.py") as (chat, names):
+        for reason in ("backoff", "rate"):
+            events = chat.events()
+            handle = await chat.spawn(names["look_into"]("owls", reason))
+            with trio.fail_after(20):
+                while (await chat.get(handle.id)).waiting_on != reason:
+                    await anext(events)
+    assert len(times) == 1
+
+
+REASONS = [it for it in typing.get_args(anthropic.types.StopReason) if it != "tool_use"]
+WHOLE = {"end_turn": "Half.", "stop_sequence": "Half."}
+
+
+def stopping_at(scripted, reason):
+    def script(request):
+        if request["messages"][-1]["role"] == "assistant":
+            return scripted.reply(request, scripted.say("The rest."))
+        return scripted.reply(request, scripted.say("Half."), stop_reason=reason)
+
+    return script
+
+
+@pytest.mark.parametrize("reason", REASONS)
+@pytest.mark.parametrize(
+    ("example", "call", "answers"),
+    [
+        ("agent_host.py", ("look_into", "owls", "uses"), {"max_tokens": "Half. [cut short]"}),
+        ("agent_loop.py", ("agent", "Why?"), {"pause_turn": "The rest."}),
+    ],
+)
+async def test_only_a_usable_reply_is_a_result(state, scripted, reason, example, call, answers):
+    async with hosting(state, scripted, stopping_at(scripted, reason), example) as (chat, names):
+        handle = await chat.spawn(names[call[0]](*call[1:]))
+        if answer := (WHOLE | answers).get(reason):
+            assert await handle.result() == answer
+        else:
+            with pytest.raises(creche.TaskFailed, match="model"):
+                await handle.result()
+
+
+@pytest.mark.parametrize("reason", REASONS)
+async def test_the_user_is_told_why_a_reply_stopped(state, scripted, reason):
+    script = stopping_at(scripted, reason)
+    async with hosting(state, scripted, script, "agent_host.py") as (chat, names):
+        talk, shown = await chat.spawn(names["conversation"]()), []
+        for text in ("one", "two"):
+            await chat.signal(talk.id, "heard", names["Heard"](text, from_user=True))
+        async for chunk in talk.stream():
+            if chunk.value == ["you", "two"]:
+                break
+            shown.append(chunk.value if chunk.step else chunk.value[1])
+    told = {"max_tokens": "The reply was cut short.", "pause_turn": "The rest."} | names["UNUSABLE"]
+    assert "".join(shown) == "oneHalf." + ("" if reason in WHOLE else told[reason])
