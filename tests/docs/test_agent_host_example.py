@@ -256,7 +256,7 @@ async def hosting(state, scripted, script, example):
     with scripted.serving(script) as url:
         client, rates = scripted.client_of(url).with_options(max_retries=0), names.get("RATES", {})
         async with client, creche.open_host(state, tasks=tasks, deps=client, rates=rates) as host:
-            yield host.session("me"), names
+            yield host, host.session("me"), names
 
 
 async def test_a_429_holds_the_other_subagents_too(state, scripted):
@@ -268,9 +268,9 @@ async def test_a_429_holds_the_other_subagents_too(state, scripted):
             return scripted.refusal(429, "rate_limit_error", ("Retry-After", "3600"))
         return scripted.chat(request)
 
-    async with hosting(state, scripted, script, "agent_host.py") as (chat, names):
+    async with hosting(state, scripted, script, "agent_host.py") as (host, chat, names):
         for reason in ("backoff", "rate"):
-            events = chat.events()
+            events = host.events()
             handle = await chat.spawn(names["look_into"]("owls", reason))
             with trio.fail_after(20):
                 while (await chat.get(handle.id)).waiting_on != reason:
@@ -300,7 +300,7 @@ def stopping_at(scripted, reason):
     ],
 )
 async def test_only_a_usable_reply_is_a_result(state, scripted, reason, example, call, answers):
-    async with hosting(state, scripted, stopping_at(scripted, reason), example) as (chat, names):
+    async with hosting(state, scripted, stopping_at(scripted, reason), example) as (_, chat, names):
         handle = await chat.spawn(names[call[0]](*call[1:]))
         if answer := (WHOLE | answers).get(reason):
             assert await handle.result() == answer
@@ -312,7 +312,7 @@ async def test_only_a_usable_reply_is_a_result(state, scripted, reason, example,
 @pytest.mark.parametrize("reason", REASONS)
 async def test_the_user_is_told_why_a_reply_stopped(state, scripted, reason):
     script = stopping_at(scripted, reason)
-    async with hosting(state, scripted, script, "agent_host.py") as (chat, names):
+    async with hosting(state, scripted, script, "agent_host.py") as (_, chat, names):
         talk, shown = await chat.spawn(names["conversation"]()), []
         for text in ("one", "two"):
             await chat.signal(talk.id, "heard", names["Heard"](text, from_user=True))

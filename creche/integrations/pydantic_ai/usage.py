@@ -81,5 +81,5 @@ async def _charge(parts: Iterable[RequestUsage | RunUsage | None]) -> None:
         runs.task_context(),
         sum(part.input_tokens for part in used),
         sum(part.output_tokens for part in used),
-        usd=sum((part.cost or 0 for part in used), Decimal()),
+        usd=sum((part.cost or Decimal() for part in used), Decimal()),
     )
