@@ -2,6 +2,7 @@
 
 It knows only the tables and what it has seen run, so it shares no belief with the actors.
 `creche.testing.replays` and `creche.testing.questions` have the checks of the last two promises.
+`creche.testing.limits`, `creche.testing.charges` and `creche.testing.streams` have the rest.
 """
 
 from __future__ import annotations
@@ -17,9 +18,11 @@ from creche.model.task import TaskRecord
 from creche.storage import simulation_queries
 from creche.storage.db.ledger import Source
 from creche.storage.simulation_queries import Change, Row
+from creche.testing.limits import Limits
 from creche.testing.machine.timeline import Timeline
 from creche.testing.questions import Questions
 from creche.testing.replays import ANSWERS, ObservedPast, ObservedRun
+from creche.testing.streams import EMITTED_ONCE, Streams
 
 T = TypeVar("T")
 
@@ -47,11 +50,13 @@ class _Body(NamedTuple):
 
 
 class Witness:
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, now: Callable[[], int]) -> None:
         self.violations: list[str] = []
         #: Each task as last committed. Pruning takes none away.
         self.rows: dict[str, Row] = {}
         self.questions = Questions()
+        self.limits = Limits(now, self.broken)
+        self.streams = Streams()
         self._pasts: dict[str, ObservedPast] = {}
         self._timeline = timeline
         self._cursor = 0
@@ -90,6 +95,11 @@ class Witness:
                 self._pasts[task_id] = self._past_of(db, row)
             self._judge(self.rows.get(task_id), row, by_task[task_id])
             self.rows[task_id] = row
+            if row.status not in ACTIVE:
+                succeeded = row.status == Status.SUCCEEDED
+                if why := self.streams.objection(db, task_id, succeeded=succeeded):
+                    self.broken(EMITTED_ONCE, why, task_id)
+        self.limits.committed(db, rows, by_task)
         for answer in self.questions.new_answers(db):
             if past := self._pasts.get(answer.task_id):
                 ids = past.answered.setdefault((answer.name, answer.prompt), set())
@@ -107,6 +117,11 @@ class Witness:
             if holder in dead:
                 self.broken(NO_ZOMBIES, "is still held by a dead host", task_id)
 
+    def quiet(self, db: Source, dead: Collection[str]) -> None:
+        """No fault is in the way, and nothing can run until time passes."""
+        if not any(holder in dead for _, holder in simulation_queries.held(db)):
+            self.limits.quiet(db)
+
     def died(self, host: str) -> None:
         self._running = {task: body for task, body in self._running.items() if body.host != host}
 
@@ -121,6 +136,9 @@ class Witness:
             self.broken(ONCE, "began with no committed claim", task_id)
         elif row.stop_unconfirmed:
             self.broken(CANCEL_STOPS, "began again after a stop that was not confirmed", task_id)
+        self.limits.body_begins(task_id)
+        if row is not None and self.limits.is_first_run(task_id):
+            self.streams.watch(task_id)
         self._spent.add(task_id)
         self._running[task_id] = body = _Body(host, host_id)
         try:

@@ -316,6 +316,11 @@ async def watch_recall(work: Awaitable[T], prefix: str) -> T:
     return steps  # type: ignore[no-any-return]
 
 
+def is_repeat() -> bool:
+    """Whether an earlier run has made the call that the caller is in."""
+    return (call := _calling.get()) is not None and call.is_owed
+
+
 @contextlib.contextmanager
 def watch_try() -> Iterator[None]:
     """Around each call of a step's function."""

@@ -7,6 +7,7 @@ import functools
 import os
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, TypeVar, Unpack, final
 
@@ -14,6 +15,7 @@ import trio
 
 from creche.model import validation
 from creche.model.errors import CrecheError, InvalidInput
+from creche.supervisors.clients.asynchronous import AsyncClient, open_client
 from creche.supervisors.definitions import Definition
 from creche.supervisors.host import Host, HostOptions, open_host
 from creche.supervisors.nurseries import open_plain_nursery
@@ -106,22 +108,42 @@ class Simulation:
 
         A host that crashes while it is opening is started again.
         """
+        tasks, tracer, lanes = list(tasks), options.get("tracer"), options.get("lanes")
+
+        @contextlib.asynccontextmanager
+        async def open_on(process: Process) -> AsyncIterator[Host[Any]]:
+            world, dead = self._world, set(self._world.departed)
+            given = options | {"environment": process, "tracer": Border(process, world, tracer)}
+            async with open_host(self.state_dir, tasks=tasks, deps=deps, **given) as host:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                process.inspect(functools.partial(world.witness.recovered, dead=dead))
+                with process.serve(visitor=options.get("visitor", False), lanes=lanes or {}):
+                    yield host
+
+        async with self._in_process("host", open_on) as host:
+            yield host
+
+    def open_client(self) -> AbstractAsyncContextManager[AsyncClient]:
+        """Like `creche.open_client`, in a process of its own that crashes as a host's does."""
+        return self._in_process("client", lambda p: open_client(self.state_dir, environment=p))
+
+    @contextlib.asynccontextmanager
+    async def _in_process(
+        self, role: str, open_on: Callable[[Process], AbstractAsyncContextManager[T]]
+    ) -> AsyncIterator[T]:
         world, opened = self._world, False
-        tasks, tracer = list(tasks), options.get("tracer")
         while not opened:
             world.disk.format()
-            process, dead = Process(world), set(world.departed)
-            options |= {"environment": process, "tracer": Border(process, world, tracer)}
+            process = Process(world, role)
             raised: BaseException | None = None
             try:
                 with process.scope:
-                    async with open_host(self.state_dir, tasks=tasks, deps=deps, **options) as host:
+                    async with open_on(process) as view:
                         await trio.lowlevel.checkpoint_if_cancelled()
                         opened = True
                         process.note("is open")
-                        process.inspect(functools.partial(world.witness.recovered, dead=dead))
                         try:
-                            yield host
+                            yield view
                         except BaseException as error:
                             raised = error
                             raise
@@ -145,10 +167,12 @@ class Simulation:
     async def settle(self) -> None:
         """Wait until nothing can run without time passing."""
         await self._world.threads.settle()
+        self._world.check_quiet()
 
     def jump(self, seconds: float) -> None:
         """Set the wall clock forward or back while trio's stands still, as in a laptop's sleep."""
         self._world.timeline.note(f"the wall clock jumps by {seconds:+g} s")
+        self._world.witness.limits.jumping()
         self._world.clock.jump(seconds)
 
     def crash(self, host: Host[Any] | None = None) -> None:

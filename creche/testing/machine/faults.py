@@ -44,6 +44,7 @@ class Faults:
         #: How many operations each fault could have struck so far.
         self.chances: collections.Counter[Fault] = collections.Counter()
         self._outages: dict[Fault, _Outage] = {}
+        self.last_struck = -math.inf
         self._note = note
         self._last = ""
 
@@ -80,5 +81,6 @@ class Faults:
             elif now >= outage.ends:
                 del self._outages[fault]
                 continue
+            self.last_struck = now
             raise _ERRORS.get(fault, lambda: apsw.IOError("disk I/O error"))()
         self._last = operation

@@ -13,11 +13,14 @@ import trio
 
 from creche.actors.environment import Environment
 from creche.model.errors import StorageError
+from creche.model.lanes import Lane
 from creche.model.notices import Notice
 from creche.model.plugins import Tracer
 from creche.model.task import TaskRecord
+from creche.model.values.codec import codec_for
 from creche.storage.db.ledger import Ledger
 from creche.storage.db.writer import Committed
+from creche.supervisors.body.run import Run, current_run, current_try
 from creche.testing import replays
 from creche.testing.invariants import DURABLE, NEVER_WAITS, NO_LEAKS
 from creche.testing.machine.asyncio_loop import VirtualLoop
@@ -34,6 +37,7 @@ T = TypeVar("T")
 
 # A real host polls for the commits of others this often.
 _POLL = 0.05
+_FEW = 32
 # SQLite's default for a PASSIVE checkpoint, which it gives up to whoever sets a WAL hook.
 _CHECKPOINT_PAGES = 1000
 # A commit's own failures come from the files, and these statements cannot otherwise fail.
@@ -42,13 +46,17 @@ _WRITES = ("INSERT", "UPDATE", "DELETE", "REPLACE")
 
 
 class Process(Environment):
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, role: str) -> None:
         world.hosts_opened += 1
-        self.name = f"host {world.hosts_opened}"
+        self.name = f"{role} {world.hosts_opened}"
         self.random = random.Random(world.random.getrandbits(64))
         #: Around the whole of its ``open_host``.
         self.scope = trio.CancelScope()
         self.host_id: str | None = None
+        #: It runs tasks, and its block has begun and not ended.
+        self.serving = False
+        #: The latest of the witness's versions that it has been told of.
+        self.heard = 0
         self._world = world
         self._outer = list(scopes_around(trio.lowlevel.current_task()))
         self._kill: Kill | None = None
@@ -69,6 +77,18 @@ class Process(Environment):
 
     def is_within(self, other: Process) -> bool:
         return other is self or other.scope in self._outer
+
+    @contextlib.contextmanager
+    def serve(self, *, visitor: bool, lanes: Mapping[str, object]) -> Iterator[None]:
+        """Around the block of a host."""
+        shared = self._world.witness.limits.shared
+        shared[self] = {k: v.slots for k, v in lanes.items() if isinstance(v, Lane) and v.shared}
+        self.serving = not visitor
+        try:
+            yield
+        finally:
+            self.serving = False
+            del shared[self]
 
     def kill(self) -> None:
         """Cut the host off, and then unwind it. Its lock is freed before any time passes."""
@@ -125,9 +145,13 @@ class Process(Environment):
         await self._crash_if_planned(after=False)
         self._connections[0].set_wal_hook(self._committed)
         committed = self._block(transaction)
+        version = self._world.witness.limits.version
         await self._crash_if_planned(after=True)
         await self._dawdle()
         await self._stop_if_dead()
+        # A host lets its bodies run while it publishes a long list of changes.
+        if committed.changes and sum(len(item.records) for item in committed.changes) < _FEW:
+            self.heard = version
         return committed
 
     def host_named(self, host_id: str) -> None:
@@ -141,8 +165,16 @@ class Process(Environment):
         if kind == "send":
             witness.questions.sent(name, *inputs)
             return call
-        if kind in ("ask", "spend", "emit"):
+        if kind == "spend":
+            return witness.limits.charge(call, self, *inputs)
+        if kind == "emit":
+            return self._emit(call, *inputs)
+        if kind == "ask":
+            self._asking(inputs[0].run, witness.limits.version)
             return call
+        if kind == "step":
+            # Unless it goes on to ask the ledger, a step starts by what its host has heard.
+            self._asking(current_run.get(), self.heard)
         if kind == "recall":
             return replays.watch_recall(call, name)
         return replays.watch_call(call, kind, name, inputs)
@@ -161,6 +193,15 @@ class Process(Environment):
             if self._world.latency or self._world.faults.lasting:
                 await trio.sleep(self._world.random.uniform(0, _POLL))
 
+    def _asking(self, run: Run | None, version: int) -> None:
+        task_id = None if run is None or self.dead else run.task.task_id
+        self._world.witness.limits.asking(self, task_id, version)
+
+    async def _emit(self, call: Awaitable[T], run: Run, value: object) -> T:
+        result = await call
+        self._world.witness.streams.emitted(run, codec_for(Any).encode(value, "a chunk"))
+        return result
+
     async def _dawdle(self) -> None:
         """Let the loop go on for a while, as it does while a thread is at the disk."""
         world = self._world
@@ -169,7 +210,7 @@ class Process(Environment):
         if world.latency and not self.dead:
             # A kill cuts the wait short, but what was opened must still reach whoever closes it.
             with contextlib.suppress(trio.Cancelled), trio.CancelScope(shield=True):
-                await trio.sleep(world.latency / 2 * world.random.random() ** 4)
+                await trio.sleep(world.dawdling(world.latency / 2 * world.random.random() ** 4))
 
     async def _crash_if_planned(self, *, after: bool) -> None:
         world = self._world
@@ -192,6 +233,8 @@ class Process(Environment):
         finally:
             self._off_loop = False
             apsw.connection_hooks.remove(self._connected)
+            if not connected:  # a client first reads the settings, on a connection of its own
+                self._connections = list(filter(_is_open, self._connections))
         if self._connections and not connected:
             self.inspect(self._world.witness.connected)
         return result
@@ -240,6 +283,12 @@ class Process(Environment):
         self._inspecting = False
 
 
+def _is_open(db: apsw.Connection) -> bool:
+    with contextlib.suppress(apsw.ConnectionClosedError):
+        return bool(db.filename)
+    return False
+
+
 class Border(Tracer):
     """Where a host calls out to bodies, steps and channels. A dead one gets no further."""
 
@@ -255,6 +304,7 @@ class Border(Tracer):
         return getattr(self._inner, "headers", dict)()
 
     def charged(self, task: TaskRecord, spent: Mapping[str, float], /) -> None:
+        self._world.witness.limits.charged()
         if hasattr(self._inner, "charged"):
             self._inner.charged(task, spent)
 
@@ -269,7 +319,10 @@ class Border(Tracer):
     def step(self, task: TaskRecord, name: str, /) -> Iterator[Any]:
         self._require_alive()
         self._process.note(f"{task.short_id} runs the step {name!r}")
-        with replays.watch_try(), self._inner.step(task, name):
+        this = current_try.get()
+        assert this is not None
+        admitted = self._world.witness.limits.step(self._process, this)
+        with replays.watch_try(), admitted, self._inner.step(task, name):
             yield
 
     @contextlib.contextmanager

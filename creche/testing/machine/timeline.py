@@ -13,7 +13,7 @@ class Timeline:
         self._entries.append((trio.current_time(), who, what))
 
     def lines(self) -> list[str]:
-        return [f"{at:12.3f}  {who:8}{what}" for at, who, what in self._entries]
+        return [f"{at:12.3f}  {who:7} {what}" for at, who, what in self._entries]
 
     def excerpt(self) -> str:
         lines = self.lines()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 #: So many storage operations with no time passing are taken for a loop that never ends.
 _SPIN = 50_000
+#: Seconds after a fault by which every actor has tried again.
+_RECOVERY = 2
 
 
 class Crash(NamedTuple):
@@ -47,7 +50,7 @@ class World:
         self._seed = f"module {seed} {past}"
         self.threads = Threads(thread_patience, self.give_up)
         self.timeline = Timeline()
-        self.witness = Witness(self.timeline)
+        self.witness = Witness(self.timeline, self.clock.now)
         self.faults = Faults(self.timeline.note)
         #: Around the whole scenario. It is cancelled when the run is given up on.
         self.scope = trio.CancelScope()
@@ -67,6 +70,7 @@ class World:
         self.commits: list[int] = []
         self._exposure: tuple[list[int], Counter[Fault]] | None = None
         self._spin = (0.0, 0)
+        self._slow_until = -math.inf
         self._replacements = contextlib.ExitStack()
         self._has_asyncio = False
 
@@ -110,6 +114,18 @@ class World:
         if power:
             self.timeline.note("the power is cut")
             self.disk.lose_power()
+
+    def dawdling(self, seconds: float) -> float:
+        """Note that an operation on storage takes so long."""
+        self._slow_until = max(self._slow_until, trio.current_time() + seconds)
+        return seconds
+
+    def check_quiet(self) -> None:
+        """Nothing can run until time passes. Have the witness look, unless a fault may be why."""
+        hosts = [process for process in self.processes if not process.dead and process.serving]
+        disturbed = max(self._slow_until, self.faults.last_struck) + _RECOVERY
+        if hosts and len(hosts) == len(self.processes) and trio.current_time() > disturbed:
+            hosts[0].inspect(lambda db: self.witness.quiet(db, self.departed))
 
     def heal(self) -> tuple[list[int], Counter[Fault]]:
         """End all faults. Gives the commits and chances of a fault before the first healing."""
