@@ -108,7 +108,7 @@ def is_marked_paused(db: Source, task_id: str) -> bool:
 def held_steps(db: Source) -> list[HeldStep]:
     """Oldest first."""
     query = """
-        SELECT task_id, kind, address, state = 'over', need -> 0 FROM waits
+        SELECT task_id, kind, address, state = 'over', need -> 0 -> 0 FROM waits
         WHERE kind IN ('budget', 'rate', 'pause') AND state != 'closed' ORDER BY turn, seq
     """
     return [HeldStep._make((*found, parsed(need))) for *found, need in db.execute(query)]

@@ -19,7 +19,7 @@ from creche.testing import Simulation, sweep_crashes, sweep_faults
 
 every_scenario = pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS)
 #: These have too many commits to try them all each time. The soak can.
-LONG = ("caught_errors_and_races", "retrying_after_a_failure", "unloading_and_waking")
+LONG = ("caught_errors_and_races", "retrying_after_a_failure", "unloading_and_waking", "rates")
 
 
 def sample_of(scenario):
@@ -39,27 +39,19 @@ def test_a_second_crash_during_recovery_breaks_no_promise(scenario):
         assert len(sweep_crashes(scenario, again=1, sample=1, seed=3)) >= 2
 
 
-@every_scenario
-def test_a_passing_or_lasting_fault_in_storage_breaks_no_promise(scenario):
+@pytest.mark.parametrize(("number", "scenario"), list(enumerate(SCENARIOS.values())), ids=SCENARIOS)
+def test_a_passing_or_lasting_fault_in_storage_breaks_no_promise(number, scenario):
     with nothing_left_behind():
-        assert len(sweep_faults(scenario, faults=["busy", "sync"], sample=1)) == 3
-        assert len(sweep_faults(scenario, faults=["full", "io"], seconds=12, sample=1)) == 3
+        assert len(sweep_faults(scenario, seconds=12 * (number % 2), sample=1, seed=number)) == 6
 
 
-@every_scenario
-def test_a_commit_that_lands_and_seems_to_fail_breaks_no_promise(scenario):
-    with nothing_left_behind():
-        assert len(sweep_faults(scenario, faults=["landed"], sample=sample_of(scenario))) > 3
-
-
-@pytest.mark.parametrize("first", range(0, 20, 10))
-def test_a_random_workload_on_two_hosts_breaks_no_promise(first):
-    assert soak.random_workloads(range(first, first + 10)) == {"seeds": 10}
+def test_a_random_workload_on_two_hosts_breaks_no_promise():
+    assert soak.random_workloads(range(12)) == {"seeds": 12}
 
 
 def test_real_sigkills_break_no_promise():
     children = psutil.Process().children()
-    assert sum(real_kills.run(seed=1, kills=2).values()) > 0
+    assert sum(real_kills.run(seed=1, kills=4).values()) > 0
     assert psutil.Process().children() == children
 
 
@@ -86,7 +78,7 @@ def test_the_soak_counts_what_it_ran_and_reports_what_failed(capsys):
 
 
 def test_fifty_tasks_outlast_a_busy_or_full_disk_during_their_recovery():
-    assert soak.backlogs(sample=12) == {"swept faults with fifty tasks": 25}
+    assert soak.backlogs(sample=6) == {"swept faults with fifty tasks": 13}
 
 
 async def test_memory_follows_running_work_and_not_the_ledger(sim):

@@ -32,6 +32,7 @@ _OWN_ERRORS = (
     "is being stopped",
     "has ended or moved on",
     "as reported",
+    "is in the remote lane",
 )
 _OVERSLEPT = """
     SELECT task_id FROM tasks AS t WHERE status = 'running' AND holder IS NULL AND NOT remote
@@ -40,6 +41,11 @@ _OVERSLEPT = """
         OR NOT EXISTS (SELECT 1 FROM waits WHERE task_id = t.task_id AND state = 'open')
         OR EXISTS (SELECT 1 FROM waits WHERE task_id = t.task_id
             AND (state = 'over' OR state = 'open' AND deadline < ?)))
+"""
+_HOLDING = """
+    SELECT task_id FROM tasks WHERE pause_root OR paused_at NOT NULL AND ended_at IS NULL
+    OR coalesce(first_try, task_id) IN (
+        SELECT address FROM waits WHERE kind = 'budget' AND state = 'open')
 """
 
 
@@ -51,11 +57,13 @@ class Sessions(creche.Sessions):
 class Driver:
     """Opens the hosts of one simulated run, and makes every call on them."""
 
-    def __init__(self, sim, *, slots=3, **settings):
+    def __init__(self, sim, *, slots=3, shared=False, rate=2, **settings):
         self.sim = sim
         self.outside = Outside(sim)
         self.settings = creche.Settings(**SETTINGS | settings)
         self.slots = slots
+        self.outside.shares_lane = shared
+        self.rate = creche.Rate(rate, per=3)
         self._began = sim.now()
         #: The session of each task whose creation was acknowledged.
         self.promised = {}
@@ -64,6 +72,9 @@ class Driver:
         self.runs = {}
         #: Tasks whose notices a caller gave up, and sessions that did so with a reset.
         self.silenced = set()
+        #: Tasks whose notices were sent again, and sessions whose purge was begun.
+        self.redelivered = set()
+        self.purged = set()
         self.read = []
         #: A host died, or failed to commit its last outcomes.
         self.host_failed = False
@@ -74,13 +85,15 @@ class Driver:
         outside, finished, closed = self.outside, False, False
         options = {"settings": self.settings, "visitor": visitor}
         if not visitor:
+            narrow = creche.Lane(1, shared=outside.shares_lane)
             options |= {
                 "tasks": KINDS.values(),
                 "deps": outside,
                 "channels": {"chat": outside.chat},
                 "backings": {"acp": outside.backing},
                 "sessions": Sessions(),
-                "lanes": {"default": self.slots, "narrow": 1, "remote": outside.remote},
+                "lanes": {"default": self.slots, "narrow": narrow, "remote": outside.remote},
+                "rates": {"api": self.rate},
             }
         with contextlib.suppress(creche.StorageError):
             async with self.sim.open_host(**options) as host:
@@ -89,6 +102,11 @@ class Driver:
             closed = True
         self.host_failed |= not closed
         return finished
+
+    async def run_client(self, block):
+        with contextlib.suppress(creche.StorageError):
+            async with self.sim.open_client() as client:
+                await block(client)
 
     def jump(self, seconds):
         self.outside.jumps.append(seconds)
@@ -102,9 +120,12 @@ class Driver:
         self.promised[task_id] = key
 
     async def spawn(self, host, key, kind, script, /, *, flow=None, **options):
+        called = self.sim.now()
         handle = await (flow or self.session(host, key)).spawn(call_of(kind, script), **options)
         self.acknowledged(handle.id, key)
-        if "key" in options and "exclusive" not in options:
+        if "delay" in options and not options.keys() & {"key", "exclusive"}:
+            self.outside.not_before[handle.id] = called + options["delay"] * 1000
+        if "key" in options and not options.keys() & {"exclusive", "debounce"}:
             first = self.keys.setdefault((key, options["key"]), handle.id)
             assert first == handle.id or await host.get(first) is None, "one key gave two tasks"
         return handle
@@ -140,6 +161,43 @@ class Driver:
         assert not heard & earlier - self.silenced, (
             f"{key} heard of {heard & earlier} after its reset"
         )
+
+    async def purge(self, host, key):
+        self.silenced.add(key)
+        self.purged.add(key)
+        earlier = {task_id for task_id, owner in self.promised.items() if owner == key}
+        await host.session(key).purge()
+        left = earlier & {task.task_id for task in await host.list()}
+        assert not left, f"a purge left {left}"
+
+    async def pause(self, view, task_id):
+        record = await view.pause(task_id)
+        assert record.paused or not record.active, f"{record} was not paused"
+
+    async def redeliver(self, view, task_id):
+        self.redelivered.add(task_id)
+        await view.redeliver(task_id)
+
+    async def dismiss(self, view, task_id):
+        self.silenced.add(task_id)
+        await view.dismiss(task_id)
+
+    async def follow_stream(self, view, task_id):
+        """A reader that follows a stream to its end gets what one that comes later does."""
+        followed = [chunk async for chunk in (await view.handle(task_id)).stream()]
+        assert followed == await view.chunks(task_id), f"a reader of {task_id} got {followed}"
+
+    async def release(self, host):
+        """Undo the pauses, and lift the budgets that steps wait for."""
+        process = self._process_of(host)
+        for (task_id,) in process.inspect(lambda db: db.execute(_HOLDING).fetchall()):
+            with contextlib.suppress(creche.Conflict, creche.NotFound):
+                await host.set_budget(task_id, None)
+                await host.unpause(task_id)
+
+    def _process_of(self, host):
+        host_id = host.statistics().host_id
+        return next(p for p in self.sim._world.processes if p.host_id == host_id)
 
     async def set_notify(self, host, task_id, policy):
         self.silenced.add(task_id)
@@ -214,7 +272,8 @@ class Driver:
             await self.sim.settle()
             stats, present = host.statistics(), await host._registry.read(whole_rows)
             if (elapsed := trio.current_time() - began) > 2:  # an actor's longest backoff is 1 s
-                self._check_nothing_idles(present, stats)
+                self._check_nothing_idles(host, present, stats)
+                await self.release(host)
             if elapsed > 2 * self.settings.sweep_interval:
                 assert not [task for task in present if task.holder in dead], "a sweep left zombies"
             stuck = [task for task in present if task.active or task.unreceived]
@@ -224,21 +283,43 @@ class Driver:
             assert elapsed < LIVENESS, f"still not over: {list(map(vars, stuck))} {stats}"
             await trio.sleep(pause := pause * 1.5)
         self._check_ended_run(present)
+        await self._check_usage(host, present)
         counted = (await host.status()).summary.total
         assert counted == len(present) or counted == len(await host.list())
         for flow in await host.flows():
             assert flow.cancel_requested_at is None or flow.closed, f"{flow} is stuck in its cancel"
 
-    def _check_nothing_idles(self, tasks, stats):
+    async def _check_usage(self, host, tasks):
+        """However often a body was replayed, each of its own charges counts once."""
+        for task in tasks:
+            places = self.outside.fees.get(task.task_id)
+            if places and task.resume and not (task.retry_of or task.retried_as):
+                with contextlib.suppress(creche.NotFound):
+                    fees = (await host.usage(task.task_id, descendants=False)).get("fees", 0)
+                    inside_step = any("/" in place for place in places)
+                    assert fees <= len(places) or inside_step, f"{fees} fees for {places}"
+        if self.outside.fees and not self.purged:
+            by_session = [(await host.session(key).usage()).get("fees", 0) for key in ORIGINS]
+            assert sum(by_session) == (await host.usage()).get("fees", 0)
+
+    def _check_nothing_idles(self, host, tasks, stats):
         """A lost wake-up would otherwise be hidden by the next sweep."""
         # After a jump of the clock, a host notices only at its next look.
         bindings = (0 if self.outside.jumps else self.sim.now(),)
-        process = next(p for p in self.sim._world.processes if p.host_id == stats.host_id)
+        process = self._process_of(host)
         asleep = process.inspect(lambda db: db.execute(_OVERSLEPT, bindings).fetchall())
         assert not asleep, f"still unloaded, with no wait to stay for: {asleep}"
         for task in tasks:
             if task.waiting_on == "lane" and task.holder in (None, stats.host_id):
                 full = stats.slots_used[task.lane] == (1 if task.lane == "narrow" else self.slots)
+                # Another host may have the one slot.
+                full |= task.lane == "narrow" and any(
+                    self.outside.shares_lane
+                    and t.lane == "narrow"
+                    and t.holder
+                    and not t.waiting_on
+                    for t in tasks
+                )
                 assert full or self.settings.session_slots, f"idle beside a free slot: {vars(task)}"
             if task.wake_at and task.holder in (None, stats.host_id) and not self.outside.jumps:
                 # A run that is stopped stays parked through its grace.
@@ -255,6 +336,7 @@ class Driver:
         # The clock goes back by less than a day in all.
         if (self.sim.now() - self._began) / 1000 + 86_400 < settings.retention:
             gone = self.promised.keys() - {task.task_id for task in tasks}
+            gone = {task_id for task_id in gone if self.promised[task_id] not in self.purged}
             missing = {task_id for task_id in gone if self._committed[task_id].status != "lost"}
             assert not missing, f"acknowledged and gone: {missing}"
         notices = {}
@@ -272,9 +354,8 @@ class Driver:
             for notice in notices.values()
             if notice.kind == "terminal"
         )
-        assert max(told.values(), default=1) == 1, (
-            f"announced under two keys: {told.most_common(1)}"
-        )
+        twice = {task_id for (task_id, _), times in told.items() if times > 1} - self.redelivered
+        assert not twice, f"announced under two keys: {twice}"
         for task_id, key in self.promised.items():
             row = self._committed[task_id]
             if not (row.notify_policy == "silent" or {task_id, key} & self.silenced):
@@ -303,7 +384,11 @@ class Driver:
                 crashed = self.host_failed or any("crashes" in line for line in self.sim.timeline)
                 assert crashed, f"lost, although no host died: {whole}"
         elif task.remote:
-            assert task.status in ("succeeded", "cancelled", "timed_out"), whole
+            if task.budgeted and task.status == "failed":
+                assert "no budget can hold" in task.error, whole
+                assert task.task_id not in outside.remote.ends, f"past its budget: {whole}"
+            else:
+                assert task.status in ("succeeded", "cancelled", "timed_out"), whole
             if task.status == "cancelled" and task.task_id in outside.remote.ends:
                 assert task.stop_unconfirmed or task.task_id in outside.remote.stopped, whole
         elif task.runtime == "acp":

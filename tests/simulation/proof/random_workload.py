@@ -1,6 +1,7 @@
 """A random workload: two hosts and a visitor come and go, while the machine fails under them."""
 
 import contextlib
+import datetime
 import functools
 import math
 import random
@@ -40,9 +41,14 @@ VERBS = {
     "tidy": 1.5,
     "listen": 0.7,
     "take_signals": 0.7,
+    "paid": 4,
+    "fee": 1,
+    "say": 1,
+    "write_file": 0.3,
 }
 #: What may go where the body's path depends on how it ends: all that leaves it to the journal.
 JOURNALLED = {"step", "sleep", "ask", "child", "tool", "tools", "catch", "limit", "race", "listen"}
+JOURNALLED |= {"paid", "fee"}
 NESTING = {"child", "fan", "branches", "catch", "limit", "race", "nest", "tidy"}
 CALLS = {
     "spawn": 12,
@@ -63,8 +69,16 @@ CALLS = {
     "set_notify": 0.5,
     "maintain": 0.5,
     "check_isolation": 0.5,
+    "hold": 1.5,
+    "set_budget": 1,
+    "follow_stream": 0.7,
+    "control_job": 0.5,
+    "control_notice": 0.7,
+    "purge": 0.15,
+    "settle": 1,
 }
 VISITS = {"cancel": 4, "signal": 2, "answer": 2, "maintain": 1, "reset": 0.3, "set_notify": 0.5}
+CLIENT_CALLS = {"spawn": 6, "cancel": 2, "answer": 2, "hold": 2, "set_budget": 1, "retry": 1}
 DISTURBANCES = {
     "fault": 6,
     "crash_at_commit": 3,
@@ -88,6 +102,8 @@ class RandomWorkload:
         self.driver = Driver(
             sim,
             slots=self.pick([1, 2, 3, 100]),
+            shared=self.pick([True, False]),
+            rate=self.pick([1, 2, 5]),
             session_slots=self.pick([None, None, 1, 2]),
             settlement_grace=self.pick([0, 3, 10, 10]),
             sweep_interval=self.pick([20, 60, 60]),
@@ -100,8 +116,11 @@ class RandomWorkload:
         self.verbs, self.calls, self.disturbances = map(self.some_of, (VERBS, CALLS, DISTURBANCES))
         self.kinds = self.some_of({"resumable": 3} | {k: 1 for k in KINDS if k != "resumable"})
         self.length = self.pick(LENGTHS)
+        self.budgets = self.pick([[None], [None, None, None, 2, 5]])
         if sim.seed % 3 == 0:
             self.favour_replay()
+        elif sim.seed % 6 == 1:
+            self.favour_limits()
         self.faults_over = trio.Event()
         self.checked = trio.Event()
         self.retired = set()
@@ -110,13 +129,23 @@ class RandomWorkload:
     def favour_replay(self):
         """Few tasks, which are all replayed again and again."""
         self.length *= 3
-        self.kinds = self.some_of({"resumable": 3, "durable": 2, "retried": 1})
+        self.kinds = self.some_of({"resumable": 3, "durable": 2, "retried": 1, "asyncio": 1})
         self.calls = {"spawn": 3, "answer": 6, "retry": 3, "signal": 1, "cancel": 0.5}
         self.verbs = {
             v: w for v, w in self.verbs.items() if v not in ("work", "slow_cleanup", "shield")
         }
         self.verbs |= self.some_of({"race": 4, "tools": 3, "ask": 3, "catch": 3, "limit": 3})
         self.disturbances = self.some_of({"crash_at_commit": 6, "fault": 2, "slow": 2, "jump": 0.5})
+
+    def favour_limits(self):
+        """Families that spend, under budgets, a rate and pauses that come and go."""
+        self.budgets = [None, 2, 3, 5]
+        self.kinds = self.some_of({"resumable": 3, "narrow": 2, "asyncio": 1, "plain": 1})
+        self.calls = {"spawn": 5, "settle": 2}
+        self.calls |= self.some_of({"set_budget": 2, "hold": 3, "cancel": 1, "retry": 1})
+        self.verbs = self.some_of(
+            {"paid": 9, "branches": 3, "child": 2, "limit": 2, "race": 2, "tidy": 1, "fee": 1}
+        )
 
     def some_of(self, weights):
         first = next(iter(weights))
@@ -174,6 +203,10 @@ class RandomWorkload:
                 await trio.sleep_forever()
             await self.driver.wind_down(host)
             callers.cancel_scope.deadline = trio.current_time() + LIVENESS
+            pause = 2
+            while callers.child_tasks:  # they may be waiting for tasks that are held
+                await self.sim.advance(pause := pause * 1.5)
+                await self.driver.release(host)
         assert not callers.cancel_scope.cancelled_caught, "a call never returned"
         self.idle.value += 1
         self.retired.add(checks)
@@ -189,11 +222,18 @@ class RandomWorkload:
         async def one_call(host):
             await self.call(host, self.draw(VISITS))
 
+        async def client_calls(client):
+            with trio.move_on_after(5):
+                await self.call(client, self.draw(CLIENT_CALLS))
+
         while True:
             await self.pause(3, 12, 25)
             if self.faults_over.is_set():
                 break
-            await self.driver.run_host(one_call, visitor=True)
+            if self.random.random() < 0.5:
+                await self.driver.run_host(one_call, visitor=True)
+            else:
+                await self.driver.run_client(client_calls)
         self.idle.value += 1
 
     # Disturbances.
@@ -233,12 +273,24 @@ class RandomWorkload:
         how = self.pick([None, None, "once", "retry", "timeout"])
         return [self.pick([0, 0, 1, 2, 5]), self.pick([0, 0, 1, 1, 2]), how]
 
+    def limits(self):
+        """Options of a spawn."""
+        usd, delay = self.pick(self.budgets), self.pick([0] * 8 + [1, 5])
+        return ({"budget": {"usd": usd}} if usd else {}) | ({"delay": delay} if delay else {})
+
     def line(self, depth, verbs):
         verb, seconds = self.draw(verbs), self.pick(DURATIONS)
         if verb in NESTING and depth == 2:
             verb = "step"
         if verb == "tool":
             return [verb, *self.tool()]
+        if verb == "paid":
+            cost, how = (
+                self.pick([0.1, 1, 1, 2]),
+                self.pick([None, None, "once", "refused", "nested"]),
+            )
+            reserve = self.pick([0, cost, cost, 2])
+            return [verb, self.pick([0, 0, 1, 2]), cost, reserve, self.pick([None, "api"]), how]
         if verb == "tools":
             return [verb, self.pick([1, 2, 3]), self.tool(), self.tool(), self.tool()]
         if verb == "catch":
@@ -253,7 +305,7 @@ class RandomWorkload:
             return [verb, self.journalled(depth + 1)]
         if verb == "child":
             then = self.pick(["wait", "wait", "leave", "detach", "cancel", "give_up"])
-            return [verb, self.draw(self.kinds), self.script(depth + 1), then]
+            return [verb, self.draw(self.kinds), self.script(depth + 1), then, self.limits()]
         if verb == "fan":
             scripts = [self.script(2) for _ in range(3)]
             return [verb, self.draw(self.kinds), scripts, self.pick(["gather", "first"])]
@@ -262,6 +314,9 @@ class RandomWorkload:
         others = {
             "progress": [],
             "block": [],
+            "fee": [],
+            "say": [],
+            "write_file": [],
             "take_signals": [],
             "ask": [seconds, self.pick([0, 0, 1])],
             "fail": [self.pick([1, 1, 5])],
@@ -301,6 +356,12 @@ class RandomWorkload:
             kind, script, options["key"] = "resumable", [["step", 2]], self.pick("ab")
         elif twin < 0.2:
             options["exclusive"] = "one"
+        elif twin < 0.27:
+            kind, options["key"], options["debounce"] = "resumable", "burst", 2
+        elif twin < 0.3:
+            options["at"] = datetime.datetime.fromtimestamp(self.sim.now() / 1000 + 2, datetime.UTC)
+        else:
+            options |= self.limits()
         handle = await self.driver.spawn(host, key, kind, script, flow=flow, **options)
         if self.random.random() < 0.3:
             with contextlib.suppress(creche.TaskFailed):
@@ -385,6 +446,35 @@ class RandomWorkload:
             missed=self.pick(["once", "skip"]),
             overlap=self.pick([True, False]),
         )
+
+    async def control_job(self, host, key):
+        chat = self.driver.session(host, key)
+        how = self.pick([chat.pause_job, chat.unpause_job, chat.run_job])
+        if isinstance(run := await how("job"), creche.TaskHandle):
+            self.driver.acknowledged(run.id, key)
+
+    async def hold(self, host, _):
+        await self.driver.pause(host, task_id := self.some_task())
+        if self.random.random() < 0.8:
+            await self.pause(0, 0, 1, 2, 5)
+            await host.unpause(task_id)
+
+    async def set_budget(self, host, _):
+        usd = self.pick([None, 0, 2, 4, 8])
+        await host.set_budget(self.some_task(), None if usd is None else {"usd": usd})
+
+    async def follow_stream(self, host, _):
+        await self.driver.follow_stream(host, self.some_task())
+
+    async def control_notice(self, host, _):
+        await self.pick([self.driver.redeliver, self.driver.dismiss])(host, self.some_task())
+
+    async def purge(self, host, key):
+        await self.driver.purge(host, key)
+
+    async def settle(self, *_):
+        """Give the witness a quiet moment."""
+        await self.sim.settle()
 
     async def read_inbox(self, host, key):
         with trio.move_on_after(20):

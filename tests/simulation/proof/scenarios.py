@@ -239,3 +239,78 @@ async def pruning(driver, host):
     driver.jump(8 * 86_400)
     host.stop()
     await trio.sleep_forever()
+
+
+def paid(seconds=1, reserve=1, rate=None, how=None):
+    return ["paid", seconds, 1, reserve, rate, how]
+
+
+@unloading_scenario
+async def budgets(driver, host):
+    script = [["fee"], ["child", "resumable", [paid()], "detach"], ["branches", [paid()], [paid()]]]
+    root = await driver.spawn(host, "bob", "resumable", script, budget={"usd": 2}, notify="silent")
+    await driver.sim.advance(4)
+    await host.set_budget(root.id, {"usd": 3})
+
+
+@unloading_scenario
+async def rates(driver, host):
+    script = [["branches", [paid(0, 0, "api", "refused")], [paid(0, 0, "api")]]]
+    await driver.spawn(host, "bob", "resumable", script, notify="silent")
+    await driver.spawn(host, "ann", "resumable", [paid(0, 0, "api")], notify="silent")
+
+
+@unloading_scenario
+async def pausing(driver, host):
+    script = [["child", "resumable", [["step", 1], ["step", 0]], "wait"]]
+    root = await driver.spawn(host, "bob", "resumable", script, timeout=30, notify="silent")
+    await trio.sleep(0.5)
+    await driver.pause(host, root.id)
+    await driver.sim.advance(3)
+    await host.unpause(root.id)
+
+
+@unloading_scenario
+async def streaming_from_asyncio(driver, host):
+    script = [["say"], ["fee"], paid(), ["sleep", 1], ["say"]]
+    handle = await driver.spawn(host, "bob", "asyncio", script, notify="silent")
+    await driver.follow_stream(host, handle.id)
+
+
+@scenario
+async def a_client_starts_work_later(driver, _):
+    async def spawn(client):
+        await driver.spawn(client, "bob", "resumable", [], delay=2, notify="silent")
+        for _ in range(2):
+            await driver.spawn(client, "bob", "resumable", [], key="burst", debounce=1)
+
+    await driver.run_client(spawn)
+
+
+@functools.partial(scenario, shared=True)
+async def a_shared_lane(driver, host):
+    async def theirs(other):
+        await (await driver.spawn(other, "bob", "narrow", [["step", 1]], notify="silent")).wait()
+
+    await driver.spawn(host, "bob", "narrow", [["step", 1]], notify="silent")
+    await driver.run_host(theirs)
+
+
+@scenario
+async def redelivering_and_running_a_job_now(driver, host):
+    chat = driver.session(host, "ann")
+    await chat.schedule("job", "*/5 * * * * *", call_of("plain", []), notify="done_only")
+    await chat.pause_job("job")
+    driver.acknowledged((run := await chat.run_job("job")).id, "ann")
+    await driver.sim.advance(6)
+    assert len(await chat.list()) == 1, "a job fired in its pause"
+    await driver.redeliver(host, run.id)
+    await driver.dismiss(host, run.id)
+
+
+@scenario
+async def purging(driver, host):
+    await driver.spawn(host, "bob", "resumable", [["write_file"], ["fee"], ["say"], ["ask", 60]])
+    await driver.spawn(host, "ann", "plain", [["fee"]], notify="silent")
+    await trio.sleep(1)
+    await driver.purge(host, "bob")

@@ -1,9 +1,12 @@
 """Tasks that follow a script, and a record of their real effects, which outlives any crash."""
 
+import asyncio
 import collections
 import contextlib
+import functools
 import itertools
 import json
+import zlib
 
 import trio
 
@@ -26,6 +29,7 @@ CAUGHT_ERRORS = (
     creche.StepInterrupted,
     creche.TaskFailed,
     trio.TooSlowError,
+    creche.RetryAfter,
 )
 
 
@@ -56,6 +60,12 @@ class Outside:
         self.spent = set()
         #: The tasks whose cleanup for a real end has run.
         self.tidied = set()
+        #: By task, the places in its script at which the body has charged a fee.
+        self.fees = collections.defaultdict(set)
+        #: The lane of one slot is counted over all hosts.
+        self.shares_lane = False
+        #: By task, the time before which its caller said that it must not begin.
+        self.not_before = {}
 
     def first_of(self, task_id):
         """The task that this one continues, through any number of retries."""
@@ -99,6 +109,9 @@ class SlowRemote(creche.Remote):
 class ScriptRun:
     """One run of a script: a list of ``[verb, *arguments]``, each a method here."""
 
+    nap = staticmethod(trio.sleep)
+    semaphore = trio.Semaphore
+
     def __init__(self, ctx):
         self.ctx = ctx
         self.outside = ctx.deps
@@ -107,15 +120,31 @@ class ScriptRun:
     def same_unless_retried(self, name, value):
         # Nothing is recorded of a run that is being stopped, and `nest` retries what is inside it.
         retried = self.row.retry_of or "/" in name or self.ctx._run.actor.stopping
-        if self.row.title in ("resumable", "narrow") and not retried:
+        if self.row.title in ("resumable", "narrow", "asyncio") and not retried:
             self.outside.same_again((self.ctx.task_id, name), value)
+
+    async def together(self, *branches, race=False):
+        async def run(branch):
+            await branch()
+            if race:
+                nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            for branch in branches:
+                nursery.start_soon(run, branch)
+
+    async def within(self, seconds, fails, fn):
+        """Gives whether the time ran out."""
+        with (trio.fail_after if fails else trio.move_on_after)(seconds) as scope:
+            await fn()
+        return scope.cancelled_caught
 
     async def run_script(self, script, prefix=""):
         for number, (verb, *arguments) in enumerate(script):
             await getattr(self, verb)(f"{prefix}{number}", *arguments)
 
     async def work(self, _, seconds):
-        await trio.sleep(seconds)
+        await self.nap(seconds)
 
     async def progress(self, name):
         await self.ctx.progress(f"at {name}")
@@ -125,19 +154,49 @@ class ScriptRun:
 
         async def effect(_) -> int:
             self.outside.expect(place not in self.outside.given, f"the step {place} ran twice")
-            lane = (
-                self.outside.in_narrow_lane[self.row.holder] if self.row.title == "narrow" else []
-            )
+            host = None if self.outside.shares_lane else self.row.holder
+            lane = self.outside.in_narrow_lane[host] if self.row.title == "narrow" else []
             lane.append(self.ctx.task_id)
             try:
                 self.outside.expect(len(set(lane)) == 1, f"{lane} share one slot")
-                await trio.sleep(seconds)
+                await self.nap(seconds)
             finally:
                 lane.remove(self.ctx.task_id)
             return next(self.outside.serial)
 
         # With no argument, its inputs would be its closure, whose task id changes in a retry.
         self.outside.same_again(place, await self.ctx.step(name, effect, name))
+
+    async def paid(self, name, seconds, cost, reserve, rate, how):
+        """A step that streams and is charged, as a model's turn is."""
+        ctx, outside = self.ctx, self.outside
+
+        async def effect(name) -> int:
+            await ctx.emit(next(outside.serial))
+            if how == "nested":
+                await self.paid(f"{name}/inner", 0, cost, reserve, None, None)
+            await self.nap(seconds)
+            await ctx.charge(usd=cost, tokens=7)
+            await ctx.emit(next(outside.serial))
+            if how == "refused" and not outside.refusals[key := ctx.idempotency_key]:
+                outside.refusals[key] += 1
+                raise creche.RetryAfter(2)
+            return next(outside.serial)
+
+        options = {"once": {"once": True}, "refused": {"retry": creche.Retry(2)}}.get(how, {})
+        value = await ctx.step(name, effect, name, reserve={"usd": reserve}, rate=rate, **options)
+        self.same_unless_retried(name, value)
+
+    async def fee(self, name):
+        """A charge by the body itself. The second unit tells it from the body's others."""
+        self.outside.fees[self.ctx.task_id].add(name)
+        await self.ctx.charge(fees=1, place=zlib.crc32(name.encode()))
+
+    async def say(self, name):
+        await self.ctx.emit(name)
+
+    async def write_file(self, name):
+        (self.ctx.artifacts / "file").write_text(name)
 
     async def sleep(self, name, seconds):
         now = self.outside.sim.now
@@ -188,7 +247,7 @@ class ScriptRun:
             outside.same_again(("key", key), name)
             outside.expect(key not in outside.spent, f"the step {name} of {self.row} ran twice")
             outside.spent.update([key] * (how == "once"))
-            await trio.sleep(seconds)
+            await self.nap(seconds)
             if outside.refusals[key] < refusals:
                 outside.refusals[key] += 1
                 outside.spent.discard(key)
@@ -207,7 +266,7 @@ class ScriptRun:
 
     async def tools(self, name, at_once, *calls):
         """Branches that share a step's name, and a step that is given their order of ending."""
-        ended, semaphore = [], trio.Semaphore(at_once)
+        ended, semaphore = [], self.semaphore(at_once)
 
         async def use(item, *call):
             async with semaphore:
@@ -217,9 +276,9 @@ class ScriptRun:
                     item = f"{item}: {error}"
             ended.append(item)
 
-        async with trio.open_nursery() as nursery:
-            for number, call in enumerate(calls):
-                nursery.start_soon(use, f"{name}.{number}", *call)
+        await self.together(
+            *(functools.partial(use, f"{name}.{n}", *call) for n, call in enumerate(calls))
+        )
         if at_once < len(calls):
             ended.sort()  # a replay cannot keep their order if others get the semaphore first
         self.same_unless_retried(name, ended)
@@ -236,9 +295,8 @@ class ScriptRun:
             await self.run_script(fallback, f"{name}-else-")
 
     async def limit(self, name, seconds, fails, script):
-        with (trio.fail_after if fails else trio.move_on_after)(seconds) as scope:
-            await self.run_script(script, f"{name}-")
-        self.same_unless_retried(name, scope.cancelled_caught)
+        ran_out = await self.within(seconds, fails, lambda: self.run_script(script, f"{name}-"))
+        self.same_unless_retried(name, ran_out)
 
     async def race(self, name, *scripts):
         finishers = []
@@ -246,11 +304,8 @@ class ScriptRun:
         async def run(number):
             await self.run_script(scripts[number], f"{name}.{number}.")
             finishers.append(number)
-            nursery.cancel_scope.cancel()
 
-        async with trio.open_nursery() as nursery:
-            for number in range(len(scripts)):
-                nursery.start_soon(run, number)
+        await self.together(*(functools.partial(run, n) for n in range(len(scripts))), race=True)
         self.same_unless_retried(name, finishers[:1])
 
     async def nest(self, name, script):
@@ -266,9 +321,9 @@ class ScriptRun:
                 with self.ctx.settling():
                     await self.ctx.step(f"{name} tidy", self.outside.tidied.add, self.ctx.task_id)
 
-    async def child(self, name, kind, script, then):
+    async def child(self, name, kind, script, then, options=None):
         call = call_of(kind, [["mark", name], *script])
-        handle = await self.ctx.spawn(call, detach=then == "detach")
+        handle = await self.ctx.spawn(call, detach=then == "detach", **options or {})
         self.same_unless_retried(name, handle.id)
         if then == "wait":
             self.outside.expect(
@@ -277,8 +332,7 @@ class ScriptRun:
         elif then == "cancel":
             self.outside.expect(not (await handle.cancel()).active, f"{handle} outlived a cancel")
         elif then == "give_up":
-            with trio.move_on_after(2):
-                await handle.wait()
+            await self.within(2, False, handle.wait)
 
     async def fan(self, name, kind, scripts, how):
         handles = [
@@ -295,9 +349,9 @@ class ScriptRun:
         """Tells apart children that are otherwise alike."""
 
     async def branches(self, name, *scripts):
-        async with trio.open_nursery() as nursery:
-            for number, script in enumerate(scripts):
-                nursery.start_soon(self.run_script, script, f"{name}.{number}.")
+        await self.together(
+            *(functools.partial(self.run_script, s, f"{name}.{n}.") for n, s in enumerate(scripts))
+        )
 
     async def fail(self, _, times):
         if self.outside.body_errors[self.ctx.task_id] < times:
@@ -310,14 +364,41 @@ class ScriptRun:
     async def slow_cleanup(self, _, seconds, cleanup):
         """Work, and then clean up for a while, cancelled or not."""
         try:
-            await trio.sleep(seconds)
+            await self.nap(seconds)
         finally:
             with self.ctx.settling():
-                await trio.sleep(cleanup)
+                await self.nap(cleanup)
 
     async def shield(self, _, seconds):
         with trio.CancelScope(shield=True):
             await trio.sleep(seconds)
+
+
+class AsyncioScriptRun(ScriptRun):
+    nap = staticmethod(asyncio.sleep)
+    semaphore = asyncio.Semaphore
+
+    async def together(self, *branches, race=False):
+        async def run(branch):
+            await branch()
+            for task in tasks if race else ():
+                task.cancel()
+
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(run(branch)) for branch in branches]
+
+    async def within(self, seconds, fails, fn):
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                await fn()
+        except TimeoutError:
+            if fails or not limit.expired():
+                raise
+            return True
+        return False
+
+    async def shield(self, _, seconds):
+        await asyncio.shield(asyncio.sleep(seconds))
 
 
 def _queue_of(name):
@@ -330,7 +411,10 @@ def _leaves(error):
 
 
 async def scripted(ctx: creche.Context[Outside], script: str) -> str:
-    await ScriptRun(ctx).run_script(json.loads(script))
+    on_time = ctx.deps.sim.now() >= ctx.deps.not_before.get(ctx.task_id, 0) or ctx.deps.jumps
+    ctx.deps.expect(on_time, f"{ctx.task_id} began early")
+    run = ScriptRun if trio.lowlevel.in_trio_task() else AsyncioScriptRun
+    await run(ctx).run_script(json.loads(script))
     ctx.deps.returned.add(ctx.task_id)
     return ctx.task_id
 
@@ -345,6 +429,7 @@ KINDS = {
         "watched": {"idle_timeout": 8, "lane": "narrow"},
         "narrow": {"resume": True, "lane": "narrow"},
         "remote": {"lane": "remote"},
+        "asyncio": {"resume": True, "loop": "asyncio"},
     }.items()
 }
 
