@@ -6,24 +6,28 @@ All the while a task in each host reads the state directory, and commands write 
 
 import collections
 import contextlib
+import math
 import os
 import random
+import signal
 import sqlite3
-import subprocess
 import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 import trio
 
 import creche
 from creche.storage.simulation_queries import whole_rows
+from proof import real_agents
+from proof.real_agents import asyncio_subagent, researcher, say, subagent
 
 CHAT = creche.Origin("chat", "ann")
-
-
-def say(log, *words):
-    os.write(log, f"{' '.join(map(str, words))}\n".encode())
+#: Seconds. Threads then change places inside code that they would otherwise run in one go.
+SWITCH_INTERVAL = 1e-5
+KILLS_A_COMMAND = 12
 
 
 @creche.task
@@ -59,7 +63,7 @@ def read_everything(state):
 async def reader(ctx, state: Path) -> None:
     while True:
         await trio.to_thread.run_sync(read_everything, state)
-        await trio.sleep(0.001)
+        await trio.sleep(0.02)
 
 
 @contextlib.asynccontextmanager
@@ -68,30 +72,40 @@ async def serving(directory):
 
     async def send(notice):
         await trio.sleep(0.002)
-        say(log, "told", notice.task_id, notice.status, notice.key)
+        if notice.kind == "terminal":
+            say(log, "told", notice.task_id, notice.status, notice.key)
+        else:
+            await opened.wait()
+            await real_agents.attend_to(notice, host, log)
 
     lane = f"reading {os.getpid()}"  # of its own, so that no other host takes its reader
+    opened, interval = trio.Event(), sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_INTERVAL)
     try:
         async with creche.open_host(
             directory / "state",
-            tasks=[plain, durable, reader],
+            tasks=[plain, durable, reader, researcher, subagent, asyncio_subagent],
             deps=log,
             channels={"chat": send},
             lanes={"default": 4, lane: 1},
-            settings=creche.Settings(sweep_interval=0.2),
+            settings=creche.Settings(sweep_interval=0.2, unload_after=0.02),
         ) as host:
+            opened.set()
             reading = await host.system("reader").spawn(reader(directory / "state"), lane=lane)
             say(log, "reading", reading.id)
             yield host, log
     finally:
+        sys.setswitchinterval(interval)
         os.close(log)
 
 
 async def call_for_ever(host, log, chance):
     chat = host.session("ann", origin=CHAT)
     while True:
-        call = chance.choice([plain(0), plain(3), plain(20), durable()])
-        handle = await chat.spawn(call)
+        if chance.random() < 0.15:
+            handle = await chat.spawn(researcher(), budget={"usd": real_agents.ALLOWANCE})
+        else:
+            handle = await chat.spawn(chance.choice([plain(0), plain(3), plain(20), durable()]))
         say(log, "spawned", handle.id)
         await trio.sleep(chance.uniform(0, 0.02))
         if chance.random() < 0.3 and await chat.cancel(handle.id):
@@ -99,46 +113,63 @@ async def call_for_ever(host, log, chance):
         await handle.wait()
 
 
-async def run_commands(directory, log, done):
+async def run_commands(directory, count):
     """Each opens the ledger, writes and closes it, as if it were the last to leave."""
-    while not done.is_set():
-        argv = [sys.executable, "-m", "creche", "--state-dir", directory / "state", "run"]
-        label = os.urandom(8).hex()
-        await trio.run_process([*argv, "--label", label, "--", "true"], capture_stdout=True)
-        say(log, "command", label)
+    with (directory / "log").open("ab") as log:
+        for _ in range(count):
+            argv = [sys.executable, "-m", "creche", "--state-dir", directory / "state", "run"]
+            label = os.urandom(8).hex()
+            await trio.run_process([*argv, "--label", label, "--", "true"], capture_stdout=True)
+            say(log.fileno(), "command", label)
 
 
-async def victim(directory, seed):
-    chance = random.Random(seed)
-    os.write(1, b"opening\n")
-    async with serving(Path(directory)) as (host, log), trio.open_nursery() as nursery:
-        for _ in range(6):
+async def victim(directory, chance, pipe):
+    async with serving(directory) as (host, log), trio.open_nursery() as nursery:
+        os.write(pipe, b"open")
+        for _ in range(4):
             nursery.start_soon(call_for_ever, host, log, chance)
 
 
-async def kill_one(directory, chance):
-    """Kill a host as it opens, as it recovers what the last one left, or at work."""
-    argv = [sys.executable, __file__, directory, str(chance.random())]
-    process = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE)
+def kill_one(directory, chance):
+    """Kill a host as it opens, as it recovers what the last one left, or at work.
+
+    It is a fork of this process, since importing creche would take longer than its whole life.
+    """
+    opened, pipe = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            trio.run(victim, directory, chance, pipe)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
     try:
-        async with process.stdout:
-            assert await process.stdout.receive_some()
-        await trio.sleep(chance.uniform(0, chance.choice([0.03, 0.3, 0.3])))
+        os.close(pipe)
+        if at_work := chance.random() < 0.7:
+            os.read(opened, 1)
+        time.sleep(chance.uniform(0, 0.3 if at_work else 0.05))
     finally:
-        process.kill()
-        with trio.CancelScope(shield=True):
-            await process.wait()
-    assert process.returncode == -9, "the host had failed by itself"
+        os.kill(pid, signal.SIGKILL)
+        os.close(opened)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    assert status == -signal.SIGKILL, "the host had failed by itself"
+
+
+def kill_in_turn(directory, seed, kills):
+    for number in range(int(kills)):
+        kill_one(Path(directory), random.Random(f"{seed} {number}"))
 
 
 async def kill_some(directory, chance, kills):
-    done = trio.Event()
-    with (directory / "log").open("ab") as log:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(run_commands, directory, log.fileno(), done)
-            for _ in range(kills):
-                await kill_one(directory, chance)
-            done.set()
+    argv = [sys.executable, "-m", __name__, directory, str(chance.random()), str(kills)]
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(run_commands, directory, math.ceil(kills / KILLS_A_COMMAND))
+        # An interrupt lets it kill the host that it has forked.
+        await trio.run_process(argv, cwd=Path(__file__).parents[1], deliver_cancel=interrupt)
+
+
+async def interrupt(process):
+    process.send_signal(signal.SIGINT)
 
 
 async def kill_many(directory, seed, kills):
@@ -153,28 +184,34 @@ async def kill_many(directory, seed, kills):
             if task.owner_key == "reader":
                 await host.cancel(task.task_id)
         # The host that lived must finish everything, with no restart.
-        with trio.fail_after(120):
+        with trio.move_on_after(120):
             while True:
                 tasks = await host._registry.read(whole_rows)
-                if not any(task.active or task.unreceived for task in tasks):
-                    return tasks
+                if not (stuck := [task for task in tasks if task.active or task.unreceived]):
+                    break
                 await trio.sleep(0.1)
+        assert not stuck, f"still not over: {list(map(vars, stuck))}"
+        roots = [task.task_id for task in tasks if task.definition == researcher.name]
+        return tasks, {root: (await host.usage(root)).get("usd", 0) for root in roots}
 
 
 def run(seed, kills):
-    """Gives the number of tasks that ended in each status."""
+    """Gives the number of tasks that ended in each status, and of what the agents did."""
     with tempfile.TemporaryDirectory() as directory:
-        tasks = trio.run(kill_many, Path(directory), seed, kills)
-        check({task.task_id: task for task in tasks}, Path(directory, "log").read_text())
+        tasks, usage = trio.run(kill_many, Path(directory), seed, kills)
+        events = [line.split() for line in Path(directory, "log").read_text().splitlines()]
+        check({task.task_id: task for task in tasks}, events)
         with contextlib.closing(sqlite3.connect(Path(directory, "state", "ledger.sqlite"))) as db:
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-    return collections.Counter(str(task.status) for task in tasks)
+            assert not db.execute("SELECT * FROM reservations").fetchall(), "a reservation leaked"
+    statuses = collections.Counter(f"tasks {task.status}" for task in tasks)
+    return statuses + real_agents.check(events, usage)
 
 
-def check(tasks, log):
+def check(tasks, events):
     seen, told = set(), collections.defaultdict(set)
     commands = {task.label: task for task in tasks.values() if task.label}
-    for event, task_id, *rest in map(str.split, log.splitlines()):
+    for event, task_id, *rest in events:
         if event == "command":
             assert task_id in commands, f"the command {task_id} ran, and the ledger lacks it"
             assert commands[task_id].status == "succeeded"
@@ -191,7 +228,7 @@ def check(tasks, log):
             assert task.status == "cancelled", f"{task} was acknowledged as cancelled"
         elif event == "told":
             told[task_id].add(tuple(rest))
-        if event in ("began", "tick", "step"):
+        if event in ("began", "tick", "step", "paying"):
             assert ("cancelled", task_id) not in seen, f"{task} went on after its cancel"
         seen.update([(event, task_id), (event, task_id, *rest)])
     for task_id, task in tasks.items():
@@ -202,9 +239,9 @@ def check(tasks, log):
         assert task.status != "succeeded" or task.terminal_summary == task_id
         announced = [] if task.parent_task_id else [task.status]
         assert [status for status, _ in told[task_id]] == announced, (task, told[task_id])
-    parents = collections.Counter(task.parent_task_id for task in tasks.values())
-    assert all(count == 1 for parent, count in parents.items() if parent), "a child was respawned"
+    parents = collections.Counter((t.parent_task_id, t.definition) for t in tasks.values())
+    assert all(n == 1 for (parent, _), n in parents.items() if parent), "a child was respawned"
 
 
 if __name__ == "__main__":
-    trio.run(victim, *sys.argv[1:])
+    kill_in_turn(*sys.argv[1:])

@@ -13,7 +13,7 @@ from proof import backlog, random_workload, real_kills, reference_model
 from proof.driver import nothing_left_behind
 from proof.scenarios import SCENARIOS
 
-SEEDS_A_JOB, KILLS_A_JOB = 20, 10
+SEEDS_A_JOB, KILLS_A_JOB = 20, 50
 
 
 def random_workloads(seeds):
@@ -24,8 +24,8 @@ def random_workloads(seeds):
 
 
 def sigkills(seed, count):
-    statuses = real_kills.run(seed, count)
-    return {"SIGKILLs": count} | {f"real tasks {status}": n for status, n in statuses.items()}
+    counts = real_kills.run(seed, count)
+    return {"SIGKILLs": count} | {f"real {what}": n for what, n in counts.items()}
 
 
 def sweeps(name, sample):
@@ -34,6 +34,8 @@ def sweeps(name, sample):
         return {
             "swept crashes": len(sweep_crashes(scenario, again=2, sample=sample)),
             "swept power cuts": len(sweep_crashes(scenario, power=True, sample=sample)),
+            # Few faults are so hard to get right, and `make test` tries only one of these.
+            "swept commits that seem to fail": len(sweep_faults(scenario, faults=["landed"])),
             "swept faults": len(sweep_faults(scenario, sample=sample)),
             "swept lasting faults": len(sweep_faults(scenario, seconds=12, sample=sample)),
         }
