@@ -121,8 +121,8 @@ def record_only(kind):
     return Replay, "fail", fail
 
 
-async def go_at_once(*_):
-    pass
+async def wake_together(*_):
+    await trio.sleep(1)
 
 
 def take_any(self, kind, name, digest, take=replay_matching.Unclaimed.take):
@@ -143,7 +143,7 @@ FAULTS = {
     "errors are not recorded": (record_only(trio.Cancelled), catches, None, PAST + "'try' again"),
     "abandonment is not recorded": (record_only(Exception), gives_up, None, PAST + "abandoned"),
     "order is not kept": (
-        (ReplayOrder, "wait_turn", go_at_once),
+        (ReplayOrder, "wait_turn", wake_together),
         branches,
         None,
         PAST + "then after",
