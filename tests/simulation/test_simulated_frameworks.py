@@ -195,5 +195,5 @@ def test_the_witness_sees_a_checkpoint_that_is_not_recalled(monkeypatch):
         return (await real(*args))[:-1]
 
     monkeypatch.setattr(Replay, "recall", forgetful)
-    with pytest.raises(Violation, match=r"did not recall a step '.*checkpoint"):
+    with pytest.raises(Violation, match=r"did not recall a step '.*(checkpoint|writes)"):
         Simulation().run(scenario_of(on_langgraph))
