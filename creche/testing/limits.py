@@ -20,16 +20,18 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import attrs
 
-from creche.model import amounts
+from creche.model import amounts, outcomes
 from creche.model.amounts import Amounts
 from creche.model.ids import SHORT
+from creche.model.settings import RetryAfter
+from creche.model.validation import millis
 from creche.storage import simulation_limits as queries
 from creche.storage.db.ledger import Source
 from creche.storage.simulation_limits import HeldStep, Standing
 from creche.storage.simulation_queries import Change, Row
 from creche.supervisors.body.run import Run, Try
-from creche.testing import replays
 from creche.testing.charges import Charge, Charges, in_words
+from creche.testing.replays import is_repeat
 
 T = TypeVar("T")
 
@@ -99,6 +101,8 @@ class Limits:
         self._reserving: dict[Try, _Running] = {}
         # By rate and figures, when each step that has started had asked to.
         self._starts: dict[str, tuple[tuple[int, int], list[int]]] = {}
+        # By rate and host, the order and the end of the last hold that a `RetryAfter` began there.
+        self._holds: dict[tuple[str, Observed], tuple[int, int]] = {}
         # The latest that the wall clock has been, and the order of its last jump.
         self._latest = 0
         self._jumped = -1
@@ -106,6 +110,7 @@ class Limits:
     def jumping(self) -> None:
         self._latest, self._jumped = max(self._latest, self._now()), next(self._orders)
         self._starts.clear()
+        self._holds.clear()
 
     # Commits.
 
@@ -178,10 +183,22 @@ class Limits:
                 self._broken(BUDGET, f"ran the step {name!r}, though {whose} {short}", task_id)
         if this.rate is not None and asked.order > self._jumped:
             self._count_start(step, this.rate)
+            since, until = self._holds.get((this.rate, host), (0, 0))
+            if since < asked.order and (early := until - self._now()) > 0:
+                self._broken(RATE, f"ran the step {name!r} {early} ms before a RetryAfter", task_id)
         if this.reserve:
             self._reserving[this] = step
         try:
             yield
+        except BaseException as error:
+            if this.rate is not None and isinstance(
+                cause := outcomes.first_cause(error), RetryAfter
+            ):
+                self._holds[this.rate, host] = (
+                    next(self._orders),
+                    self._now() + millis(cause.seconds),
+                )
+            raise
         finally:
             self._reserving.pop(this, None)
 
@@ -247,7 +264,7 @@ class Limits:
             if step := self._reserving.get(this):
                 step.left = amounts.minus(step.left, spent)
         new = inside is not None or (task.claims == 1 and not task.retry_of)
-        due = {} if inside is None and replays.is_repeat() else spent
+        due = {} if inside is None and is_repeat() else spent
         charge = host.inspect(lambda db: self.charges.begin(db, task_id, session, due, new))
         _charge.set(charge)
         result = await call

@@ -352,7 +352,8 @@ def test_loading_the_plugin_loads_nothing_else_of_creche():
     program = "import sys, creche.testing.plugin; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     ours = {name for name in loaded if name.startswith(("creche", "trio", "apsw"))}
-    assert ours == {"creche", "creche._lazy", "creche.testing", "creche.testing.plugin"}
+    package = {"creche", "creche._lazy", "creche.model", "creche.model.version"}
+    assert ours == package | {"creche.testing", "creche.testing.plugin"}
     assert "Simulation" in dir(creche.testing)
     assert not hasattr(creche.testing, "Simulator")
 

@@ -31,13 +31,21 @@ async def delegate(ctx, children: int, reserve: int = 0) -> None:
         await ctx.spawn(spend(3, reserve))
 
 
+@creche.task
+async def be_refused(ctx) -> None:
+    def refuse():
+        raise creche.RetryAfter(30)
+
+    await ctx.step("turn", refuse, rate="api")
+
+
 @contextlib.asynccontextmanager
 async def session(sim):
     limits = {
         "rates": {"api": creche.Rate(2, per=60)},
         "lanes": {"gpu": creche.Lane(1, shared=True)},
     }
-    async with sim.open_host(tasks=[spend, delegate], **limits) as host:
+    async with sim.open_host(tasks=[spend, delegate, be_refused], **limits) as host:
         yield host.session("s")
 
 
@@ -74,6 +82,12 @@ async def use_a_rate_across_a_restart(sim):
         async with session(sim) as chat:
             await chat.spawn(spend(2, rate="api"))
             await sim.advance(10)
+
+
+async def use_a_rate_after_a_refusal(sim):
+    async with session(sim) as chat:
+        for call in (be_refused(), spend(1, rate="api")):
+            await (await chat.spawn(call)).wait()
 
 
 async def pause_a_parent(sim):
@@ -135,6 +149,11 @@ FAULTS = {
         (Rates, "review", forget_starts),
         use_a_rate_across_a_restart,
         "No rate is exceeded.*3 starts",
+    ),
+    "a RetryAfter does not hold its rate": (
+        (Rates, "hold", lambda *_: None),
+        use_a_rate_after_a_refusal,
+        "No rate is exceeded.*before a RetryAfter",
     ),
     "a pause leaves out descendants": (
         (families, "active", lambda tx, task: [task]),
