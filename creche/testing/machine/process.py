@@ -62,6 +62,7 @@ class Process(Environment):
         self._kill: Kill | None = None
         self._loop: VirtualLoop | None = None
         self._connections: list[apsw.Connection] = []
+        self._own_commits = 0
         self._off_loop = False
         self._inspecting = False
         self._mount = Mount(world.disk, self._gate)
@@ -185,9 +186,13 @@ class Process(Environment):
         await self._loop.serve()
 
     async def watch(self, ledger: Ledger, on_change: Callable[[], None]) -> None:
+        heard = None
         while True:
-            changed = self._world.changed
-            on_change()
+            changed, news = self._world.changed, len(self._world.commits) - self._own_commits
+            # A real host is told of its own commits too. They are no news, so here it seldom is.
+            if news != heard or self._world.random.random() < 0.1:
+                on_change()
+            heard = news
             await changed.wait()
             # Told at once of its own commit that seemed to fail, a host would try again at once.
             if self._world.latency or self._world.faults.lasting:
@@ -268,6 +273,7 @@ class Process(Environment):
         self.inspect(lambda db: world.witness.committed(db, self.name))
         world.announce_commit()
         world.faults.strike("commit", Fault.LANDED)
+        self._own_commits += 1
         if pages >= _CHECKPOINT_PAGES:
             with contextlib.suppress(apsw.Error):
                 db.wal_checkpoint()

@@ -12,6 +12,7 @@ import psutil
 import trio
 
 import creche
+from creche.storage.db.ledger import ARTIFACTS
 from creche.storage.simulation_queries import whole_rows
 from proof.scripted_tasks import CAUGHT_ERRORS, KINDS, BodyError, Outside, call_of
 
@@ -37,6 +38,7 @@ _OWN_ERRORS = (
 _OVERSLEPT = """
     SELECT task_id FROM tasks AS t WHERE status = 'running' AND holder IS NULL AND NOT remote
     AND definition IS NOT NULL AND verdict IS NULL AND waiting_on NOT IN ('lane', 'backoff')
+    AND NOT (waiting_on = 'pause' AND paused_at IS NOT NULL AND cancel_requested_at IS NULL)
     AND (cancel_requested_at IS NOT NULL
         OR NOT EXISTS (SELECT 1 FROM waits WHERE task_id = t.task_id AND state = 'open')
         OR EXISTS (SELECT 1 FROM waits WHERE task_id = t.task_id
@@ -123,8 +125,10 @@ class Driver:
         called = self.sim.now()
         handle = await (flow or self.session(host, key)).spawn(call_of(kind, script), **options)
         self.acknowledged(handle.id, key)
-        if "delay" in options and not options.keys() & {"key", "exclusive"}:
-            self.outside.not_before[handle.id] = called + options["delay"] * 1000
+        wait = options.get("delay") or options.get("debounce") or 0
+        start = options["at"].timestamp() * 1000 if "at" in options else called + wait * 1000
+        if wait or "at" in options:
+            self.outside.put_off(handle.id, round(start))
         if "key" in options and not options.keys() & {"exclusive", "debounce"}:
             first = self.keys.setdefault((key, options["key"]), handle.id)
             assert first == handle.id or await host.get(first) is None, "one key gave two tasks"
@@ -169,6 +173,10 @@ class Driver:
         await host.session(key).purge()
         left = earlier & {task.task_id for task in await host.list()}
         assert not left, f"a purge left {left}"
+        files = {
+            task_id for task_id in earlier if (self.sim.state_dir / ARTIFACTS / task_id).exists()
+        }
+        assert not files, f"a purge left the files of {files}"
 
     async def pause(self, view, task_id):
         record = await view.pause(task_id)
@@ -187,17 +195,12 @@ class Driver:
         followed = [chunk async for chunk in (await view.handle(task_id)).stream()]
         assert followed == await view.chunks(task_id), f"a reader of {task_id} got {followed}"
 
-    async def release(self, host):
+    async def release(self, view):
         """Undo the pauses, and lift the budgets that steps wait for."""
-        process = self._process_of(host)
-        for (task_id,) in process.inspect(lambda db: db.execute(_HOLDING).fetchall()):
+        for (task_id,) in await view._registry.read(lambda db: db.execute(_HOLDING).fetchall()):
             with contextlib.suppress(creche.Conflict, creche.NotFound):
-                await host.set_budget(task_id, None)
-                await host.unpause(task_id)
-
-    def _process_of(self, host):
-        host_id = host.statistics().host_id
-        return next(p for p in self.sim._world.processes if p.host_id == host_id)
+                await view.set_budget(task_id, None)
+                await view.unpause(task_id)
 
     async def set_notify(self, host, task_id, policy):
         self.silenced.add(task_id)
@@ -306,7 +309,7 @@ class Driver:
         """A lost wake-up would otherwise be hidden by the next sweep."""
         # After a jump of the clock, a host notices only at its next look.
         bindings = (0 if self.outside.jumps else self.sim.now(),)
-        process = self._process_of(host)
+        process = next(p for p in self.sim._world.processes if p.host_id == stats.host_id)
         asleep = process.inspect(lambda db: db.execute(_OVERSLEPT, bindings).fetchall())
         assert not asleep, f"still unloaded, with no wait to stay for: {asleep}"
         for task in tasks:

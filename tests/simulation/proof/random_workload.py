@@ -44,7 +44,7 @@ VERBS = {
     "paid": 4,
     "fee": 1,
     "say": 1,
-    "write_file": 0.3,
+    "write_file": 1,
 }
 #: What may go where the body's path depends on how it ends: all that leaves it to the journal.
 JOURNALLED = {"step", "sleep", "ask", "child", "tool", "tools", "catch", "limit", "race", "listen"}
@@ -89,12 +89,13 @@ DISTURBANCES = {
 }
 
 
-def run(seed):
-    return Simulation(seed=seed).run(lambda sim: RandomWorkload(sim).run())
+def run(seed, scale=1):
+    sim = Simulation(seed=seed, patience=3 * LIVENESS)
+    return sim.run(lambda sim: RandomWorkload(sim, scale).run())
 
 
 class RandomWorkload:
-    def __init__(self, sim):
+    def __init__(self, sim, scale):
         self.sim = sim
         self.random = chance = random.Random(sim.seed)
         self.pick = chance.choice
@@ -115,7 +116,7 @@ class RandomWorkload:
         # Each run leaves out some of what could happen, so that the rest happens more often.
         self.verbs, self.calls, self.disturbances = map(self.some_of, (VERBS, CALLS, DISTURBANCES))
         self.kinds = self.some_of({"resumable": 3} | {k: 1 for k in KINDS if k != "resumable"})
-        self.length = self.pick(LENGTHS)
+        self.length = self.pick(LENGTHS) * scale
         self.budgets = self.pick([[None], [None, None, None, 2, 5]])
         if sim.seed % 3 == 0:
             self.favour_replay()
@@ -170,6 +171,12 @@ class RandomWorkload:
                     getattr(self, self.draw(self.disturbances))()
             self.sim.heal()
             self.faults_over.set()
+            # A host that is closing waits for its work, and so do some callers.
+            while self.idle.value < 3:
+                with trio.move_on_after(20) as patience:
+                    await self.idle.wait_value(3)
+                if patience.cancelled_caught:
+                    await self.driver.run_client(self.driver.release)
         assert self.checked.is_set(), "the last host failed, with no fault to blame"
         return self.sim.timeline
 
@@ -203,10 +210,6 @@ class RandomWorkload:
                 await trio.sleep_forever()
             await self.driver.wind_down(host)
             callers.cancel_scope.deadline = trio.current_time() + LIVENESS
-            pause = 2
-            while callers.child_tasks:  # they may be waiting for tasks that are held
-                await self.sim.advance(pause := pause * 1.5)
-                await self.driver.release(host)
         assert not callers.cancel_scope.cancelled_caught, "a call never returned"
         self.idle.value += 1
         self.retired.add(checks)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 import zlib
 
 import trio
@@ -64,8 +65,19 @@ class Outside:
         self.fees = collections.defaultdict(set)
         #: The lane of one slot is counted over all hosts.
         self.shares_lane = False
-        #: By task, the time before which its caller said that it must not begin.
+        #: By task: the time before which its callers said that it must not begin, and when it did.
         self.not_before = {}
+        self.began = {}
+        #: By a task's first try, what its runs have written among its artifacts.
+        self.files = collections.defaultdict(set)
+
+    def put_off(self, task_id, until):
+        self.not_before[task_id] = max(until, self.not_before.get(task_id, 0))
+        self.check_start(task_id)
+
+    def check_start(self, task_id):
+        early = self.began.get(task_id, math.inf) < self.not_before.get(task_id, 0)
+        self.expect(not early or self.jumps, f"{task_id} began early")
 
     def first_of(self, task_id):
         """The task that this one continues, through any number of retries."""
@@ -196,7 +208,13 @@ class ScriptRun:
         await self.ctx.emit(name)
 
     async def write_file(self, name):
-        (self.ctx.artifacts / "file").write_text(name)
+        """The files of earlier runs and tries must still be there, and no others."""
+        written = self.outside.files[self.outside.first_of(self.ctx.task_id)]
+        found = {path.read_text() for path in self.ctx.artifacts.iterdir()}
+        pruned = self.ctx._run.actor.ended
+        self.outside.expect(found == written or pruned, f"{self.row} has {found}, not {written}")
+        (self.ctx.artifacts / name.replace("/", " ")).write_text(name)
+        written.add(name)
 
     async def sleep(self, name, seconds):
         now = self.outside.sim.now
@@ -411,8 +429,8 @@ def _leaves(error):
 
 
 async def scripted(ctx: creche.Context[Outside], script: str) -> str:
-    on_time = ctx.deps.sim.now() >= ctx.deps.not_before.get(ctx.task_id, 0) or ctx.deps.jumps
-    ctx.deps.expect(on_time, f"{ctx.task_id} began early")
+    ctx.deps.began.setdefault(ctx.task_id, ctx.deps.sim.now())
+    ctx.deps.check_start(ctx.task_id)
     run = ScriptRun if trio.lowlevel.in_trio_task() else AsyncioScriptRun
     await run(ctx).run_script(json.loads(script))
     ctx.deps.returned.add(ctx.task_id)

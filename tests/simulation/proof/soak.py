@@ -3,6 +3,7 @@
 import argparse
 import collections
 import concurrent.futures
+import gc
 import multiprocessing
 import sys
 import time
@@ -16,10 +17,10 @@ from proof.scenarios import SCENARIOS
 SEEDS_A_JOB, KILLS_A_JOB = 20, 50
 
 
-def random_workloads(seeds):
+def random_workloads(seeds, scale=1):
     for seed in seeds:
         with nothing_left_behind():
-            random_workload.run(seed)
+            random_workload.run(seed, scale)
     return {"seeds": len(seeds)}
 
 
@@ -51,6 +52,11 @@ def programs(count):
     return {"model programs": count}
 
 
+def collect_less_often():
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def attempt(job, *arguments):
     """Pickling would lose an error's notes and causes, so it comes back as text."""
     try:
@@ -69,20 +75,23 @@ def plan(options):
         yield programs, options.programs
     seeds = range(options.first, options.first + options.seeds)
     for done in range(0, len(seeds), SEEDS_A_JOB):
-        yield random_workloads, seeds[done : done + SEEDS_A_JOB]
+        yield random_workloads, seeds[done : done + SEEDS_A_JOB], options.scale
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10_000, help="random workloads")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument(
+        "--scale", type=float, default=1, help="how long each is, against the usual"
+    )
     parser.add_argument("--kills", type=int, default=200, help="real SIGKILLs")
     parser.add_argument("--places", type=int, default=4, help="the most to try in each sweep")
     parser.add_argument("--programs", type=int, default=200, help="programs for the model")
     parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
     options, began = parser.parse_args(argv), time.monotonic()
     totals, spawn = collections.Counter(), multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(options.jobs, spawn) as pool:
+    with concurrent.futures.ProcessPoolExecutor(options.jobs, spawn, collect_less_often) as pool:
         try:
             jobs = [pool.submit(attempt, *job) for job in plan(options)]
             for number, job in enumerate(concurrent.futures.as_completed(jobs), start=1):
