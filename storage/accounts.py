@@ -200,11 +200,16 @@ def spent_in(db: Source, account_ids: Collection[str]) -> dict[str, dict[str, fl
     return {account_id: amounts.public(from_text(text)) for account_id, text in found}
 
 
-def spent_by_step(db: Source, task: TaskRow) -> dict[str | None, Amounts]:
-    """What a task was charged itself, by the step that it was in."""
+def spent_by_step(
+    db: Source, task: TaskRow, labels: Sequence[str] | None = None
+) -> dict[str | None, Amounts]:
+    """What a task was charged itself, by the step that it was in: any, or one of ``labels``."""
     by_step = collections.defaultdict(list)
-    query = "SELECT step, amounts FROM charges WHERE account_id = ?"
-    for step, text in db.execute(query, (task.first_id,)):
+    query = """
+        SELECT step, amounts FROM charges
+        WHERE account_id = ?1 AND (?2 = 'null' OR step IN (SELECT value FROM json_each(?2)))
+    """
+    for step, text in db.execute(query, (task.first_id, json.dumps(labels))):
         by_step[step].append(from_text(text))
     return {step: amounts.total(parts) for step, parts in by_step.items()}
 

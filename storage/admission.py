@@ -28,6 +28,9 @@ from creche.storage.tasks import families
 #: For a budget's waits, in place of a turn: a step inside one that has reserved goes first, since
 #: the others may be waiting for that very reservation.
 _ENCLOSED, _PLAIN = 0, 1
+#: Added to the turn of a wait that only a new budget can end, so that no review reads it till then.
+_SET_ASIDE = 2
+_WAITING = "kind = 'budget' AND address = ?1 AND state = 'open'"
 
 
 class Request(NamedTuple):
@@ -104,25 +107,28 @@ def review(tx: Transaction) -> None:
             _review_budget(tx, account)
 
 
+def budget_changed(tx: Transaction, account_id: str) -> None:
+    """Look again at all its waits, even those for which it was used up."""
+    update = f"UPDATE waits SET turn = turn - {_SET_ASIDE} WHERE {_WAITING}"
+    tx.write(f"{update} AND turn >= {_SET_ASIDE}", (account_id,))
+    tx.review(Waiting.BUDGET, account_id)
+
+
 def _review_budget(tx: Transaction, account: Account) -> None:
     """End the waits of as many steps as there is room for, oldest first. Each then asks again."""
-    query = """
-        SELECT wait_id, need FROM waits
-        WHERE kind = 'budget' AND address = ? AND state = 'open' AND turn IS NOT NULL
-        ORDER BY turn, seq
+    query = f"""
+        SELECT wait_id, need FROM waits WHERE {_WAITING} AND turn < {_SET_ASIDE} ORDER BY turn, seq
     """
-    offered, chosen, too_large = attrs.evolve(account), [], set[str]()
+    offered, chosen, too_large = attrs.evolve(account), [], []
     stalled: dict[str, Amounts] = {}
     for wait_id, text in tx.execute(query, (account.account_id,)):
-        if text in too_large:
-            continue
         fields, outermost = json.loads(text)
         need = Need(*fields)
         if not lacks_room(offered, need):
             offered.reserved = amounts.plus(offered.reserved, need.reserve)
             chosen.append(wait_id)
         elif is_used_up(account, need):
-            too_large.add(text)
+            too_large.append(wait_id)
             if is_used_up(account, Need({}, {})):
                 break
         elif need.enclosing:
@@ -130,6 +136,10 @@ def _review_budget(tx: Transaction, account: Account) -> None:
         else:
             break
     waits.end(tx, chosen)
+    if too_large:
+        these = "wait_id IN (SELECT value FROM json_each(?))"
+        update = f"UPDATE waits SET turn = turn + {_SET_ASIDE} WHERE {these}"
+        tx.write(update, (json.dumps(too_large),))
     # If all that is reserved belongs to steps that wait here themselves, none will be given back.
     to_come = amounts.minus(account.reserved, amounts.total(stalled.values()))
     if too_large or (stalled and not chosen and not to_come):

@@ -36,7 +36,8 @@ _IN_THE_WAY = """
     UNION ALL SELECT task_id FROM tasks WHERE task_id = job.last_task_id AND ended_at IS NULL
 """
 _DUE = f"""
-    AS job WHERE next_at <= ?4 AND definition IN (SELECT value FROM json_each(?1))
+    AS job INDEXED BY jobs_held WHERE held_by IS NULL AND next_at <= ?4
+    AND definition IN (SELECT value FROM json_each(?1))
     AND (lane IS NULL OR lane IN (SELECT value FROM json_each(?2)))
     AND (?3 IS NULL OR scope_kind = 'session' AND owner_key = ?3)
     AND (overlap OR NOT EXISTS ({_IN_THE_WAY}))
@@ -66,6 +67,7 @@ def upsert(tx: Transaction, job: CronJob, arguments: str) -> CronJob:
         f"REPLACE INTO jobs ({', '.join(_FIELDS)}, arguments) VALUES ({'?, ' * len(_FIELDS)}?)",
         (*_pack(attrs.asdict(job, recurse=False)), arguments),
     )
+    _hold_for_last_run(tx, job)
     tx.changes.notify(JOBS)
     return job
 
@@ -162,7 +164,16 @@ def _start(tx: Transaction, job: CronJob, run: TaskRow) -> TaskRow:
         f"UPDATE jobs SET last_at = ?, last_task_id = ? WHERE {_ONE} RETURNING arguments",
         (run.due_at, run.task_id, *_key(job)),
     )
-    return spawn.enqueue(tx, run, arguments)
+    run = spawn.enqueue(tx, run, arguments)
+    _hold_for_last_run(tx, job)
+    return run
+
+
+def _hold_for_last_run(tx: Transaction, job: CronJob) -> None:
+    """The commit that ends the run lets go. This only saves work: `_IN_THE_WAY` decides."""
+    if not job.overlap:
+        active = "SELECT task_id FROM tasks WHERE task_id = last_task_id AND ended_at IS NULL"
+        tx.write(f"UPDATE jobs SET held_by = ({active}) WHERE {_ONE}", _key(job))
 
 
 def _key(job: CronJob) -> tuple[str, str, str]:

@@ -102,9 +102,9 @@ def steps(
         SELECT {_COLUMNS}, iif(?4 AND status = 'succeeded', value, NULL) FROM entries
         WHERE rowid IN (SELECT rowid {own} {_IN_ORDER} LIMIT ?3 OFFSET ?2) {_IN_ORDER}
     """
-    spent = accounts.spent_by_step(db, task)
-    found = db.execute(query, (task_id, start, limit or -1, values))
-    return step_records(map(_entry_of, found), start, spent)
+    found = list(map(_entry_of, db.execute(query, (task_id, start, limit or -1, values))))
+    labels = [entry.key.label for entry in found] if start or limit else None
+    return step_records(found, start, accounts.spent_by_step(db, task, labels))
 
 
 def step_records(

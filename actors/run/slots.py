@@ -135,6 +135,8 @@ class LaneSlot:
         "_reading",
         "_refreshed",
         "_registry",
+        "_requests",
+        "_saved",
         "_saving",
         "_signals_read",
         "_to_save",
@@ -166,6 +168,8 @@ class LaneSlot:
         # Waiters whose rows are to be opened or closed: by the next commit, and by the present.
         self._to_save: list[Waiter] = []
         self._saving: list[Waiter] = []
+        # How many calls of `request` there have been, and the last of them that was committed.
+        self._requests = self._saved = 0
         # The record's count of signals when they were last read, and whether a read is under way.
         self._signals_read = actor.record.signals
         self._reading = False
@@ -297,6 +301,7 @@ class LaneSlot:
     def request(self) -> Operation[None]:
         """The operation that brings the task's rows into line with its waits as they are now."""
         run = self._actor.record
+        self._requests += 1
         self._saving, self._to_save = self._to_save, []
         changed = dict.fromkeys(self._saving)
         opened = [row for w in changed if self.waiters.get(w.wait.id) is w for row in w.rows()]
@@ -325,7 +330,11 @@ class LaneSlot:
 
     def after_commit(self, *, committed: bool) -> None:
         """The commit that had the last `request` is over."""
-        if not committed:
+        if committed:
+            self._saved = self._requests
+            if self._refreshed is not None:
+                self._refreshed.set()
+        else:
             self._to_save[:0] = self._saving
         self._saving = []
 
@@ -387,7 +396,12 @@ class LaneSlot:
         return work if work is not None and work.slot is self else None
 
     async def _regain(self) -> None:
+        since = self._requests
         while self.resting and not self.parked and self._is_live():
+            # This branch's change is saved. It must not wait for those of other branches too,
+            # which may keep entering and leaving waits.
+            if self._saved > since and self._actor.record.waiting_on is None:
+                return
             if self._refreshed is None:
                 self._refreshed = trio_util.RepeatedEvent()
             await self._refreshed.wait()

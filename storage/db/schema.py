@@ -483,6 +483,9 @@ ALTER TABLE tasks ADD COLUMN detail_json TEXT;
 
 ALTER TABLE jobs ADD COLUMN paused INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX jobs_by_id ON jobs (job_id);
+-- Its last run, while that is active and so holds up the next. The timer then passes over the job.
+ALTER TABLE jobs ADD COLUMN held_by TEXT;
+CREATE INDEX jobs_held ON jobs (held_by, next_at);
 -- Sessions whose cron jobs have one id share their run ids too.
 DROP INDEX tasks_by_run;
 CREATE INDEX tasks_by_run ON tasks (run_id, owner_key) WHERE run_id IS NOT NULL;

@@ -14,7 +14,7 @@ from creche.model.amounts import Amounts
 from creche.model.errors import Conflict
 from creche.model.task import TaskRow, from_fields
 from creche.model.transitions import Note, Pause, Unpause
-from creche.storage import accounts, uptime, waits
+from creche.storage import accounts, admission, uptime, waits
 from creche.storage.accounts import Accounts
 from creche.storage.db.transaction import OUTBOX, Transaction
 from creche.storage.tasks import families
@@ -72,7 +72,7 @@ def set_budget(tx: Transaction, task: TaskRow, budget: Amounts) -> None:
         book.path(each)  # so that no pruning of a task between the two can part them
         if not each.budgeted:
             tx.apply(each, Note("budget", {"budgeted": True}, f"that of task {task.short_id}"))
-    tx.review("budget", account.account_id)
+    admission.budget_changed(tx, account.account_id)
 
 
 def inherit(tx: Transaction, draft: TaskRow) -> TaskRow:

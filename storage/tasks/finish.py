@@ -72,6 +72,7 @@ def _close(tx: Transaction, before: TaskRow, outcome: Outcome, at: int | None) -
     if record.debounce is not None:
         later_starts.pass_turn(tx, record)
     if record.runtime is Runtime.CRON:
+        tx.write("UPDATE jobs SET held_by = NULL WHERE held_by = ?", (record.task_id,))
         tx.changes.notify(JOBS)  # the next run may have been waiting for this one
     flow_id = record.parent_flow_id
     if flow_id is not None and not record.heads_flow:

@@ -3,11 +3,11 @@
 import contextlib
 import gc
 import sys
-import types
 
 import apsw
 import pytest
 import trio
+from nurseries import side_by_side
 
 import creche
 from creche.model.task import TaskFields
@@ -48,12 +48,6 @@ async def listening(ctx) -> None:
 
 
 TASKS = [noop, endless, stepped, family, listening]
-
-
-async def side_by_side(count, call):
-    async with trio.open_nursery() as nursery:
-        for _ in range(count):
-            nursery.start_soon(call)
 
 
 @pytest.mark.parametrize(("call", "commits"), [(noop(), 2), (stepped(), 12)])
@@ -352,19 +346,6 @@ async def test_more_tasks_than_fit_one_commit_wake_stop_and_are_cancelled_togeth
         host.stop()
     async with open_host() as host:
         assert len(await host.list(status="cancelled")) == 600
-
-
-@pytest.fixture
-def work(monkeypatch):
-    """Counts SQLite's steps in hundreds, on every connection that is opened from now on."""
-    counter = types.SimpleNamespace(steps=0)
-
-    def count():
-        counter.steps += 1
-        return False
-
-    monkeypatch.setattr(apsw, "connection_hooks", [lambda db: db.set_progress_handler(count, 100)])
-    return counter
 
 
 def copy_task(state, model, count, **columns):

@@ -51,7 +51,7 @@ def show(token: str, /, *, json: bool = False, cli: Cli) -> None:
             task,
             cli.waits(db, [task.task_id])[task.task_id],
             steps.arguments_of(db, task),
-            journal_entries.steps(db, task),
+            journal_entries.steps(db, task, 0 if json else -_STEPS),
             queries.history(db, task.task_id),
             budgets.spending_of(db, task.first_id),
             None if files is None else str(files),
@@ -68,9 +68,9 @@ def show(token: str, /, *, json: bool = False, cli: Cli) -> None:
     if given:
         say("Arguments:", *steps.argument_lines(given))
     if taken:
-        cut = f" the last {_STEPS} of {len(taken)}; `creche steps` has all"
-        say(f"Steps:{cut if len(taken) > _STEPS else ''}")
-        steps.show_steps(taken[-_STEPS:])
+        cut = f" the last {_STEPS} of {taken[-1].position + 1}; `creche steps` has all"
+        say(f"Steps:{cut if taken[0].position else ''}")
+        steps.show_steps(taken)
     say("Timeline:", *_timeline(history))
 
 
