@@ -7,8 +7,6 @@ import signal
 import sys
 from typing import TextIO
 
-import msgspec
-
 # Controls (C0 but for the tab, DEL, C1), the marks that reorder text, and lone surrogates.
 _ACTIVE = re.compile(
     "[\0-\b\n-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -35,6 +33,8 @@ def say_json(value: object) -> None:
 
 def json_text(value: object) -> str:
     """Escaping all but ASCII also disarms the controls that JSON itself would let through."""
+    import msgspec  # slow to import, and a table has no need of it
+
     try:
         # With an indent, `json` is written in Python, and is several times slower.
         return msgspec.json.format(json.dumps(value), indent=2)

@@ -4,8 +4,9 @@ import math
 
 from creche.model.errors import InvalidInput
 from creche.model.text import storable
-from creche.model.values.codec import MAX_BYTES
 
+#: Of a stored value. It is here so that a command which only lists need not import the codec.
+MAX_BYTES = 16 * 1024 * 1024
 NAME_LIMIT = 4096
 # A thousand years. It keeps every deadline within SQLite's integers and datetime's range.
 _LONGEST = 1000 * 365 * 86400

@@ -12,8 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 import apsw
 
-from creche.model.values.digest import of_text
-
 APPLICATION_ID = int.from_bytes(b"crch")
 
 # The checks spell out OR, because SQLite builds a table for every IN in every row that it checks.
@@ -710,9 +708,15 @@ def _format_1_question_id(name: str, occurrence: int) -> str:
     return f"Q{int.from_bytes(digest[:8]) >> 1:016x}"
 
 
+def _digest(text: str) -> str:
+    from creche.model.values.digest import of_text  # slow to import, and seldom needed
+
+    return of_text(text)
+
+
 _FUNCTIONS: Mapping[str, Callable[..., str]] = {
     "casefold": str.casefold,
-    "digest": of_text,
+    "digest": _digest,
     "question_id": _format_1_question_id,
     "wait_id": format_1_wait_id,
 }

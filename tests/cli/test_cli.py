@@ -164,6 +164,13 @@ def test_a_missing_extra_fails_only_the_command_that_needs_it(state):
     assert ran.stderr.endswith(b'pip install ".[web]"\n')
 
 
+def test_a_listing_starts_without_the_libraries_that_run_tasks(state):
+    script = "import sys; from creche.cli import main; main(['list']); print(*sys.modules)"
+    variables = os.environ | {"CRECHE_STATE_DIR": str(state)}
+    loaded = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+    assert {"apsw", "asyncio", "cattrs", "msgspec", "trio"} & set(loaded.split()) == {"apsw"}
+
+
 def test_output_that_cannot_be_written_is_an_error(cli, monkeypatch):
     if not os.path.exists("/dev/full"):
         pytest.skip("needs /dev/full")

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from creche.model.errors import InvalidInput
+from creche.model.validation import MAX_BYTES as MAX_BYTES
 from creche.model.values import allowance
 
 T = TypeVar("T")
 OnTag = Callable[[dict[str, Any]], Any]
 
-MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
 
 
