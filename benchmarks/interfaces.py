@@ -4,6 +4,9 @@
 
 One host runs the tasks, and serves the page over loopback and MCP in memory. The sync client has
 connections of its own, and each command is a new process. A figure is the median of its rounds.
+
+Small is values of 100 characters, and 10 each of steps, chunks, children, questions and cron jobs.
+Large is 50,000 characters, or 3,000 for a step's value, and 1,000 of each.
 """
 
 from __future__ import annotations
@@ -73,7 +76,7 @@ class Feature(NamedTuple):
     mcp: tuple[str, dict[str, Any]] | None = None
 
 
-ID, TASK = {"id": "{id}"}, {"task": "{id}"}
+ID, TASK, FIFTY = {"id": "{id}"}, {"task": "{id}"}, {"limit": 50}
 ARGUMENTS = {"kind": "echo", "text": "{text}"}
 FEATURES = {
     "Spawn": Feature(
@@ -86,7 +89,7 @@ FEATURES = {
         "all", lambda api, id, _: api.get(id), "show {id}", "task?id={id}", ("get_task", TASK)
     ),
     "List a page": Feature(
-        "all", lambda api, *_: api.list(limit=50), "list --limit 50", "tasks", ("list_tasks", {})
+        "all", lambda api, *_: api.list(limit=50), "list --limit 50", "tasks", ("list_tasks", FIFTY)
     ),
     "Steps": Feature("all", lambda api, id, _: api.steps(id), "steps {id}", "steps?id={id}"),
     "History": Feature(
@@ -127,8 +130,8 @@ FEATURES = {
     ),
     "Retry": Feature("fail", lambda api, id, _: api.retry(id), "retry {id}", ("retry", ID)),
 }
-#: What a body does so many times over.
-IN_A_BODY = {"Steps that charge": "step", "Emit": "emit", "Spawn children": "spawn"}
+#: Tasks that do one thing so many times over. Each is timed once, from its spawn to its result.
+IN_A_BODY = {"A task of steps": "step", "A task of chunks": "emit", "A task of children": "spawn"}
 
 
 class Ledger:
@@ -200,7 +203,7 @@ class Run(NamedTuple):
             await (await ledger.session.spawn(body(kind, ledger.text, ledger.count))).result()
 
         for name, kind in IN_A_BODY.items():
-            for _ in range(self.rounds if self.only in name else 0):
+            if self.only in name:
                 self.times[name, interface, size].append(await timed(run(kind)))
 
 
