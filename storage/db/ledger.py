@@ -219,11 +219,8 @@ class Ledger:
         with tempfile.TemporaryDirectory(prefix=f"{FILE}-new-", dir=self.directory) as scratch:
             draft = Path(scratch, FILE)
             draft.touch(mode=0o600)
+            draft.write_bytes(schema.blank_ledger())
             with contextlib.closing(apsw.Connection(str(draft))) as db:
-                # A small commit touches a page of each index, and writes and syncs them whole.
-                db.pragma("page_size", 2048)
-                db.pragma("application_id", schema.APPLICATION_ID)
-                schema.migrate(db)
                 make_unique(db)
                 db.pragma("journal_mode", "wal")
             sync(draft)

@@ -5,6 +5,7 @@ never edited: a change of format is a new one at the end.
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import uuid
@@ -696,6 +697,17 @@ def migrate(db: apsw.Connection) -> None:
         for version, script in enumerate(MIGRATIONS[done:], start=done + 1):
             db.execute(script).fetchall()
             db.pragma("user_version", version)
+
+
+@functools.cache
+def blank_ledger() -> bytes:
+    """The file of a new ledger. Building it is half the cost of a test that opens a host."""
+    with contextlib.closing(apsw.Connection(":memory:")) as db:
+        # A small commit touches a page of each index, and writes and syncs them whole.
+        db.pragma("page_size", 2048)
+        db.pragma("application_id", APPLICATION_ID)
+        migrate(db)
+        return db.serialize("main")
 
 
 def format_1_wait_id(task_id: str, old_id: str | int) -> str:
