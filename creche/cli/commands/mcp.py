@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import gc
 import os
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 import attrs
@@ -54,7 +55,8 @@ async def mcp(
         options = {} if app is None else await stack.enter_async_context(open_app(app))
         tasks = list(options.get("tasks", ()))
         offered = _chosen(tasks, offer)
-        from creche.integrations.mcp import command, create_server  # names a missing extra
+        with _kept_for_good():
+            from creche.integrations.mcp import command, create_server  # names a missing extra
 
         extras = [command] if allow_commands else []
         options = {"settings": cli.settings, **options, "tasks": tasks + extras, "serves": session}
@@ -135,6 +137,23 @@ async def _converse(server: "Server[Any]", stdin: TextIO, stdout: TextIO) -> Non
         # If the client has gone, drop any unsent answer now. Python would try to flush it at exit.
         with contextlib.suppress(BrokenPipeError):
             stdout.close()
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Keep the collector off what the block makes.
+
+    Scanning the SDK's models, as they are imported and again at exit, doubles the cost of a start.
+    A client waits for that, and may do so twice.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 def _take_standard_streams() -> tuple[TextIO, TextIO]:
