@@ -24,7 +24,7 @@ from creche.storage.db import rows
 from creche.storage.db.ledger import Source
 from creche.storage.db.transaction import Transaction
 
-_SIGNAL_ROW = "seq, name, sent_at, value"
+_SIGNAL_ROW = "seq, name, sent_at, may_answer, value"
 
 
 def receipt(db: Source, task_id: str, call_id: str) -> Any:
@@ -96,7 +96,7 @@ def withdraw(tx: Transaction, task: TaskRow, call_id: str, heir: str) -> None:
     keeper = heir if rows.exists(tx, asked, (call_id,)) else None
     for row in receipt(tx, task.task_id, call_id) or ():
         tx.write(
-            f"INSERT INTO signals (task_id, wait_id, {_SIGNAL_ROW}) VALUES (?, ?, ?, ?, ?, ?)",
+            f"INSERT INTO signals (task_id, wait_id, {_SIGNAL_ROW}) VALUES (?, ?, ?, ?, ?, ?, ?)",
             (task.task_id, call_id, *row),
         )
     keep_receipt(tx, task.task_id, call_id, [])

@@ -195,3 +195,29 @@ async def test_a_workers_death_loses_and_repeats_no_signal_answer_or_child(
         assert not resume or sorted(children) == [1, 2], dies_at
         if sent < dies_at:
             break
+
+
+async def test_a_signal_that_may_not_answer_still_may_not_once_it_is_given_back(
+    open_host, tmp_path, machine
+):
+    @creche.task(lane="far")
+    async def job(ctx) -> list[object]:
+        with trio.move_on_after(5):
+            await ctx.wait_signal("ok", bool)
+        await ctx.sleep("until it is back", 60)
+        with pytest.raises(creche.SignalTimeout):
+            await ctx.wait_signal("ok", bool, prompt="Deploy?", timeout=60)
+        return await ctx.take_signals("ok")
+
+    def taken_too_late(key):
+        return {"listen": 10, "withdraw": 20}.get(key.split()[0], 0)
+
+    async with (
+        creche.open_runner(tmp_path / "worker", tasks=[job], environment=machine) as runner,
+        trio.open_nursery() as nursery,
+        open_host(tasks=[job], lanes={"far": Queue(runner, nursery, 0, taken_too_late)}) as host,
+    ):
+        handle = await host.session("s").spawn(job())
+        await host.signal(handle.id, "ok", True, may_answer=False)
+        assert await handle.result() == [True]
+        nursery.cancel_scope.cancel()
