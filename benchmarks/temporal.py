@@ -21,7 +21,7 @@ import trio
 import creche
 from creche.integrations import temporal
 
-STEPS, BURST = 200, 200
+STEPS, BURST, CHILDREN = 200, 200, 20
 
 
 @creche.task
@@ -37,13 +37,21 @@ async def stepping(ctx: creche.Context[None]) -> float:
     return (time.perf_counter() - began) / STEPS
 
 
+@creche.task(resume=True)
+async def delegating(ctx: creche.Context[None]) -> float:
+    began = time.perf_counter()
+    for _ in range(CHILDREN):
+        await (await ctx.spawn(empty())).result()
+    return (time.perf_counter() - began) / CHILDREN
+
+
 @creche.task
 async def endless(ctx: creche.Context[None]) -> None:
     await ctx.progress("begun")
     await trio.sleep_forever()
 
 
-TASKS: list[creche.Definition[None, ..., object]] = [empty, stepping, endless]
+TASKS: list[creche.Definition[None, ..., object]] = [empty, stepping, delegating, endless]
 
 
 async def timed(work: Callable[[], Awaitable[object]]) -> float:
@@ -61,23 +69,23 @@ async def measure(chat: creche.Session[None], lane: str) -> list[str]:
             for _ in range(BURST):
                 nursery.start_soon(one)
 
-    async def cancel(phase: float) -> float:
+    async def cancel() -> float:
         handle = await chat.spawn(endless(), lane=lane)
         while (record := await chat.get(handle.id)) and not record.progress_summary:  # noqa: ASYNC110
             await trio.sleep(0.01)
-        await trio.sleep(phase)
         return await timed(handle.cancel)
 
     await one()  # until the worker is up
     alone = statistics.median([await timed(one) for _ in range(50)])
     step = await (await chat.spawn(stepping(), lane=lane)).result()
+    child = await (await chat.spawn(delegating(), lane=lane)).result()
     rate = BURST / await timed(burst)
-    # A cancel rides on a heartbeat, so try it at several points between two.
-    stop = statistics.median([await cancel(n * 0.4) for n in range(5)])
+    stop = statistics.median([await cancel() for _ in range(5)])
     return [
         f"{alone * 1e3:,.1f} ms",
         f"{rate:,.0f}/s",
         f"{step * 1e3:,.1f} ms",
+        f"{child * 1e3:,.1f} ms",
         f"{stop * 1e3:,.1f} ms",
     ]
 
@@ -92,6 +100,7 @@ async def main(state_dir: Path, address: str) -> None:
         "An empty task, from spawn to result",
         f"{BURST} empty tasks at once",
         "A step",
+        "An empty local child, from spawn to result",
         "A cancel",
     )
     print("| | Local lane | Temporal lane |\n|---|---|---|")
