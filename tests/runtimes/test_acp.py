@@ -333,7 +333,7 @@ async def test_a_decision_picks_the_narrowest_option(tmp_path, decision, offered
 
 @pytest.mark.parametrize(("decision", "cause"), [(True, "just once"), ("no", "True, False")])
 async def test_an_unclear_decision_allows_nothing(tmp_path, decision, cause):
-    command = scripted("Path('log').write_text(ask_permission('allow_always')); end()")
+    command = scripted("write('log', ask_permission('allow_always')); end()")
     ending = await prompt(
         tmp_path, command, on_permission=deciding(decision), task={"kill_grace": 0.2}
     )

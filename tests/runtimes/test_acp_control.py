@@ -6,11 +6,11 @@ import random
 import pytest
 import trio
 from acp_tools import (
+    BOTH_LOOPS,
     LOADS,
     RESUMES,
     host_to_kill,
     next_question,
-    on_both_loops,
     open_host,
     prompts,
     received,
@@ -52,7 +52,7 @@ async def until_waiting(host, task_id, on):
 # Cost
 
 
-@on_both_loops
+@pytest.mark.parametrize("task", **BOTH_LOOPS)
 async def test_each_turn_is_charged_what_it_adds_to_the_sessions_total(tmp_path, task):
     async with open_host(tmp_path) as host:
         turns = "cost(0.1); cost(0.1); cost(0.25)", "cost(0); cost(0.3); cost(7, 'credits')"
@@ -161,7 +161,7 @@ async def test_a_pause_lets_the_turn_finish_and_holds_the_next(tmp_path):
 # The stream
 
 
-@on_both_loops
+@pytest.mark.parametrize("task", **BOTH_LOOPS)
 async def test_the_text_is_in_the_stream_while_the_turn_goes_on(tmp_path, task):
     turn = (
         "say('Look'); say('ing.'); use_tool('3 hits'); ask_permission('allow_once'); say('Done.')"

@@ -6,10 +6,10 @@ import os
 import pytest
 import trio
 from acp_tools import (
+    BOTH_LOOPS,
     RESUMES,
     host_to_kill,
     next_question,
-    on_both_loops,
     open_host,
     prompt,
     received,
@@ -69,7 +69,7 @@ def test_a_description_spells_out_characters_that_could_hide_a_part_of_it():
     assert lines[-1] == r"+rm x\rls"
 
 
-@on_both_loops
+@pytest.mark.parametrize("task", **BOTH_LOOPS)
 async def test_a_yes_from_before_a_kill_answers_no_request_after_it(tmp_path, task):
     async with creche.open_client(tmp_path / "state") as client:
         handle = await start(client, tmp_path, ASKS_TWICE, task=task)
@@ -115,7 +115,7 @@ async def test_a_question_of_an_earlier_run_closes_though_the_agent_asks_no_more
         await (await host.handle(task_id)).result()
 
 
-@on_both_loops
+@pytest.mark.parametrize("task", **BOTH_LOOPS)
 async def test_a_withdrawn_request_closes_its_question_and_makes_way_for_the_next(tmp_path, task):
     os.mkfifo(tmp_path / "gate")
     script = (

@@ -7,13 +7,13 @@ import os
 import pytest
 import trio
 from acp_tools import (
+    BOTH_LOOPS,
     LOADS,
     RESUMES,
     converse,
     converse_on_asyncio,
     details,
     host_to_kill,
-    on_both_loops,
     open_host,
     prompts,
     received,
@@ -41,7 +41,7 @@ def resuming(on, by):
     return stumbling(on, by, initialize=RESUMES, session_resume="reply()")
 
 
-@on_both_loops
+@pytest.mark.parametrize("task", **BOTH_LOOPS)
 async def test_further_prompts_go_to_the_same_process_and_session(tmp_path, task):
     async with open_host(tmp_path) as host:
         handle = await start(host, tmp_path, scripted(ECHO), "one", "two", "two", task=task)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pytest
 import trio
 from process_tools import AGENTS, finish
 
@@ -51,9 +50,7 @@ async def _converse(ctx, command: list[str], texts: list[str], options: Any) -> 
 
 converse = creche.task(name="converse", runtime="acp", resume=True)(_converse)
 converse_on_asyncio = creche.task(name="on_asyncio", resume=True, loop="asyncio")(_converse)
-on_both_loops = pytest.mark.parametrize(
-    "task", [converse, converse_on_asyncio], ids=["trio", "asyncio"]
-)
+BOTH_LOOPS = {"argvalues": [converse, converse_on_asyncio], "ids": ["trio", "asyncio"]}
 
 
 def open_host(folder, *tasks, kill_grace=0.2, **settings):

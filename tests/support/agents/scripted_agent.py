@@ -2,16 +2,15 @@
 
 Its argument is a JSON object from a method to the Python code that handles it, with the
 names below at hand. It starts a child, and writes both pids to the file ``pids``. It adds
-each line that it reads to the file ``received``.
+each line that it reads to the file ``received``. It is started some 200 times, so it imports
+little.
 """
 
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 
 def receive():
@@ -21,10 +20,15 @@ def receive():
     return json.loads(line) if line else sys.exit()
 
 
+def write(name, text):
+    with open(name, "w") as file:
+        file.write(text)
+
+
 def first_time(name):
     """Whether no agent has called this in this folder, with this name."""
-    seen = Path(name).exists()
-    Path(name).touch()
+    seen = os.path.exists(name)
+    write(name, "")
     return not seen
 
 
@@ -83,7 +87,8 @@ def ask_permission(*kinds, **call):
 
 def wait_for(name):
     """Until the test opens this named pipe."""
-    Path(name).read_text()
+    with open(name) as pipe:
+        pipe.read()
 
 
 def end(reason="end_turn"):
@@ -96,9 +101,15 @@ def hang():
 
 
 # Nothing but its parentage ties this child to the agent, as with an agent's own tool servers.
-untraceable = {"env": {}, "start_new_session": True} if os.environ.get("UNTRACEABLE") else {}
-child = subprocess.Popen(["sleep", "60"], stdout=subprocess.DEVNULL, **untraceable)
-Path("pids").write_text(f"{os.getpid()} {child.pid}")
+untraceable = bool(os.environ.get("UNTRACEABLE"))
+child = os.posix_spawnp(
+    "sleep",
+    ["sleep", "60"],
+    {} if untraceable else os.environ,
+    file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)],
+    setsid=untraceable,
+)
+write("pids", f"{os.getpid()} {child}")
 
 script = {"initialize": "reply(protocolVersion=1)", "session/new": "reply(sessionId='s')"}
 script |= json.loads(sys.argv[1])

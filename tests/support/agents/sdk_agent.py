@@ -4,11 +4,16 @@ If it is given a path, it appends to that file a line for each thing that it is 
 """
 
 import asyncio
+import gc
 import sys
 from pathlib import Path
 
-import acp
-from acp import schema
+gc.disable()  # scanning the SDK's models would double the cost of this short process
+
+import acp  # noqa: E402
+from acp import schema  # noqa: E402
+
+gc.freeze()
 
 
 def log(event):
