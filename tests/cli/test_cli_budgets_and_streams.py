@@ -56,7 +56,7 @@ def test_usage_is_shown_for_a_task_a_session_and_all(cli, held):
 
 def test_show_gives_the_usage_the_budget_the_files_and_why_it_waits(cli, held):
     shown = cli.out("show", held)
-    assert shown.count("1,200 tokens, 0.25 usd") == 2  # the task's, and its step's
+    assert shown.count("1,200 tokens, 0.25 usd") == 4  # its tree, itself, its session and its step
     assert "waiting for room in the budget" in shown
     shape = cli.json("show", held)
     assert shape["usage"] == shape["steps"][0]["usage"] == {"tokens": 1200, "usd": 0.25}

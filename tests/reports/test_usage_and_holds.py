@@ -55,7 +55,26 @@ async def test_a_price_worked_out_in_floats_is_shown_whole_and_without_noise(
         task = await host.session("chat").spawn(priced())
         await task.wait()
     shown = await command(state, machine, capsys, "show", task.id)
-    assert shown.count("1,800 input_tokens, 9 output_tokens, 0.3 usd") == 2  # the task and its step
+    assert "1,800 input_tokens, 9 output_tokens, 0.3 usd" in shown.partition("Steps:")[2]
+
+
+async def test_show_has_the_usage_of_the_task_its_tree_and_its_session(
+    open_host, state, machine, capsys
+):
+    @creche.task(resume=True)
+    async def boss(ctx) -> None:
+        await ctx.charge(usd=1)
+        await ctx.spawn(spend())
+        await ctx.sleep("nap", 3600)
+
+    async with open_host(tasks=[boss, spend]) as host:
+        await host.session("chat").spawn(spend(2))
+        task = await host.session("chat").spawn(boss())
+        await trio.sleep(1)
+    assert (
+        "usage: 1,200 tokens, 1.25 usd\nownUsage: 1 usd\nsessionUsage: 3,600 tokens, 1.75 usd\n"
+    ) in await command(state, machine, capsys, "show", task.id)
+    assert " · used 1,200 tokens, 1.25 usd\n" in await command(state, machine, capsys, "status")
 
 
 async def test_listed_tasks_have_their_usage_in_json(host, state, machine, capsys):

@@ -8,6 +8,7 @@ from creche.cli.invocation import Cli
 from creche.cli.options import checked_limit, word
 from creche.cli.tables import show_table
 from creche.cli.terminal import plain, say, say_json
+from creche.model.amounts import in_words
 from creche.model.ids import SHORT
 from creche.model.reports.as_json import as_json
 from creche.model.reports.audit import AuditCode, AuditSummary, Finding, FindingKind, Severity
@@ -41,7 +42,9 @@ def status(*, json: bool = False, cli: Cli) -> None:
     say(f"Tasks: {report.headline}")
     if focus := report.focus:
         said = gist(clip(focus.label or focus.task, 80), waits.get(focus.task_id))
-        say(f"Focus: {focus.short_id} {focus.status} {plain(clip(said, 200))}")
+        spent = report.task_usage.get(focus.task_id)
+        used = f" · used {in_words(spent)}" if spent else ""
+        say(f"Focus: {focus.short_id} {focus.status} {plain(clip(said, 200) + used)}")
     say(f"State directory: {cli.ledger.directory}")
 
 

@@ -1,6 +1,6 @@
 """``creche show``."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from creche.cli import formatting
@@ -16,7 +16,7 @@ from creche.model.reports.tracebacks import without_own_frames
 from creche.model.reports.waits import WaitReport
 from creche.model.task import TaskEvent, TaskRow
 from creche.model.text import clip
-from creche.storage import artifacts, journal_entries
+from creche.storage import accounts, artifacts, journal_entries, usage_reports
 from creche.storage.db.ledger import Source
 from creche.storage.tasks import queries
 
@@ -33,6 +33,9 @@ class _Shown(NamedTuple):
     steps: list[StepRecord]
     history: list[TaskEvent]
     spending: budgets.Spending
+    #: What it was charged without its descendants, and what its whole session was.
+    own_usage: dict[str, float]
+    session_usage: dict[str, float]
     files: str | None
 
 
@@ -54,6 +57,8 @@ def show(token: str, /, *, json: bool = False, cli: Cli) -> None:
             journal_entries.steps(db, task, 0 if json else -_STEPS),
             queries.history(db, task.task_id),
             budgets.spending_of(db, task.first_id),
+            amounts.public(amounts.total(accounts.spent_by_step(db, task).values())),
+            usage_reports.of_owner(db, task.owner),
             None if files is None else str(files),
         )
 
@@ -82,9 +87,18 @@ def _shape(shown: _Shown) -> dict[str, Any]:
         shape["questions"] = list(map(as_json, waits.questions))
     if task.definition is not None:
         shape |= {"arguments": shown.arguments, "steps": list(map(as_json, shown.steps))}
-    extras = {"usage": shown.spending.spent, "budget": shown.spending.budget}
+    extras = _amounts(shown)
     shape |= {key: value for key, value in (*extras.items(), ("artifacts", shown.files)) if value}
     return shape | {"history": list(map(as_json, shown.history))}
+
+
+def _amounts(shown: _Shown) -> dict[str, Mapping[str, float]]:
+    return {
+        "usage": shown.spending.spent,
+        "ownUsage": shown.own_usage,
+        "sessionUsage": shown.session_usage,
+        "budget": shown.spending.budget,
+    }
 
 
 def _fields(shown: _Shown) -> Iterator[str]:
@@ -126,8 +140,7 @@ def _fields(shown: _Shown) -> Iterator[str]:
             "retriedAs": task.retried_as,
             "waiting": waits.description and waits.description + advice,
             "pausedAt": instant(task.paused_at),
-            "usage": amounts.in_words(shown.spending.spent),
-            "budget": amounts.in_words(shown.spending.budget),
+            **{name: amounts.in_words(each) for name, each in _amounts(shown).items()},
             "artifacts": shown.files,
             "unreadable": task.unreadable,
             "cancelRequestedAt": instant(task.cancel_requested_at),
