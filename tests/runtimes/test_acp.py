@@ -48,12 +48,6 @@ async def test_a_prompt_is_answered_in_a_session_that_is_recorded_and_closed(tmp
     assert heard_by_agent(tmp_path) == ["permission yes", "close notes-1"]
 
 
-async def test_permission_is_denied_by_default(tmp_path):
-    ending = await prompt(tmp_path, SDK_AGENT)
-    assert ending.value == "I was not allowed to save it."
-    assert not (tmp_path / "note.txt").exists()
-
-
 async def test_a_cancel_reaches_the_agent_and_its_open_question_before_any_signal(tmp_path):
     asked = trio.Event()
 
@@ -70,6 +64,11 @@ async def test_a_cancel_reaches_the_agent_and_its_open_question_before_any_signa
         record = await handle.wait()
     assert (record.status, record.stop_unconfirmed) == ("cancelled", False)
     assert heard_by_agent(tmp_path) == ["cancel notes-1", "permission cancelled", "close notes-1"]
+
+
+async def test_permission_is_denied_by_default(tmp_path):
+    command = scripted("say(ask_permission('allow_always', 'allow_once', 'reject_once')); end()")
+    assert (await prompt(tmp_path, command)).value == "reject_once"
 
 
 async def test_a_durable_approval_is_awaited_without_holding_the_lane(tmp_path):

@@ -82,10 +82,11 @@ async def until(host, task_id, holds):
 
 
 async def until_history(host, task_id, words):
-    async def has_words():
-        return words in repr(await host.history(task_id))
-
-    await until(host, task_id, has_words)
+    async for event in host.events(after=0):
+        if event.task_id == task_id:
+            if words in repr(event):
+                return
+            assert event.status in ("queued", "running"), event
 
 
 async def details(host, task_id, kind):
