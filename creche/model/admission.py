@@ -8,15 +8,17 @@ wait is over and the step asks again.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import attrs
 
-from creche.model import amounts, validation
+from creche.model import amounts, outcomes, validation
 from creche.model.amounts import Amounts
 from creche.model.enums import Waiting
 from creche.model.errors import InvalidInput
+from creche.model.settings import RetryAfter
 
 
 @final
@@ -138,3 +140,16 @@ def _require_possible(reserve: Amounts, account: Account) -> None:
 def start_allowance(per: int) -> int:
     """Milliseconds for which a step's start is dated ahead, since it comes after its commit."""
     return max(1, min(50, per // 100))
+
+
+def hold_asked_by(error: BaseException) -> float | None:
+    """The seconds for which a step's error holds its rate: a `RetryAfter`, or a 429 with one."""
+    cause: Any = outcomes.first_cause(error)
+    if isinstance(cause, RetryAfter):
+        return cause.seconds
+    # The errors of httpx and the model SDKs have a response. pydantic-ai's are like one.
+    with contextlib.suppress(Exception):
+        response = getattr(cause, "response", cause)
+        if response.status_code == 429:
+            return RetryAfter(response.headers["retry-after"]).seconds
+    return None

@@ -5,8 +5,7 @@ from __future__ import annotations
 import trio
 
 from creche.actors.run.slots import Waiter, Work
-from creche.model import outcomes
-from creche.model.settings import RetryAfter
+from creche.model.admission import hold_asked_by
 from creche.model.validation import millis
 from creche.model.waits import Wait
 from creche.storage import accounts, admission
@@ -76,8 +75,8 @@ def settle(this: Try, error: BaseException | None = None) -> None:
     this.admission = None
     if this.thread is not None:
         this.thread.give_back()
-    if rate is not None and error and isinstance(cause := outcomes.first_cause(error), RetryAfter):
-        until = run.clock.now() + millis(cause.seconds)
+    if rate is not None and error and (seconds := hold_asked_by(error)):
+        until = run.clock.now() + millis(seconds)
         run.registry.post_ahead(lambda tx: tx.shared(Rates).hold(rate, until))
     if reservation is not None and run.task.remote:
         remote_budgets.release(run, reservation)

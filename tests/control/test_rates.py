@@ -1,5 +1,6 @@
 """A rate bounds how many steps start in any period."""
 
+import httpx
 import pytest
 import trio
 from durable_tools import start
@@ -113,6 +114,31 @@ async def test_a_retry_after_from_one_step_holds_the_whole_rate(sim, retry):
         await sim.advance(1)
         await (await start(host, caller("b"))).result()
     assert starts == [(pytest.approx(100), "b")]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "held_until"),
+    [
+        (429, {"Retry-After": "100"}, 100),
+        (429, {"Retry-After": "soon"}, 1),
+        (429, {}, 1),
+        (500, {"Retry-After": "100"}, 1),
+    ],
+)
+async def test_a_429_holds_the_rate_for_as_long_as_it_asks(sim, status, headers, held_until):
+    response = httpx.Response(status, headers=headers, request=httpx.Request("GET", "http://api"))
+
+    @creche.task
+    async def refused(ctx):
+        with pytest.raises(httpx.HTTPStatusError):
+            await ctx.step("call", lambda: response.raise_for_status(), rate="api")
+
+    starts = []
+    async with sim.open_host(tasks=[caller, refused], deps=starts, rates=API) as host:
+        await (await start(host, refused())).result()
+        await sim.advance(1)
+        await (await start(host, caller("b"))).result()
+    assert starts == [(pytest.approx(held_until), "b")]
 
 
 async def test_the_rate_of_the_last_host_to_open_holds_for_those_that_wait(sim):
