@@ -7,12 +7,14 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, TypedDict
 
+import genai_prices
+
 import creche
 
 Reserve = Mapping[str, float | Decimal]
 
 
-class Limits(TypedDict, total=False):
+class StepLimits(TypedDict, total=False):
     """Options of `Context.step`."""
 
     rate: str | None
@@ -34,6 +36,28 @@ async def charge_tokens(
     if spent := {unit: amount for unit, amount in counts.items() if amount and amount > 0}:
         with _unless_remote_refuses(ctx):
             await ctx.charge(**spent)
+
+
+def price_of(
+    model: object,
+    input_tokens: int | None,
+    output_tokens: int | None,
+    *,
+    cache_read: int | None = None,
+    cache_write: int | None = None,
+) -> Decimal | None:
+    """A call's list price, if its model has one. The input includes the cached tokens."""
+    try:
+        used = genai_prices.Usage(
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            cache_read_tokens=cache_read or None,
+            cache_write_tokens=cache_write or None,
+        )
+        # A gateway's name for a model begins with its provider, as in "openai/gpt-4o".
+        return genai_prices.calc_price(used, str(model).rpartition("/")[2]).total_price
+    except (LookupError, ValueError):
+        return None
 
 
 async def emit_text(ctx: creche.Context[Any], text: str) -> None:

@@ -246,6 +246,37 @@ async def test_a_rate_holds_only_the_model_and_lets_the_run_out_of_memory(rig):
     assert rig.calls == ["model", "tool", "tool"]
 
 
+# A model whose list price is $2.50 a million for input, half that if cached, and $10 for output.
+PRICED, PRICE = "gpt-4o", (3 * 2.5 + 4 * 1.25 + 3 * 10) / 1e6
+
+
+@pytest.mark.parametrize("name", [PRICED, f"openai/{PRICED}"])
+async def test_an_openai_agent_is_charged_its_models_price(state, name):
+    used = agents.Usage(requests=1, total_tokens=10, **USED)
+    used.input_tokens_details.cached_tokens = 4
+    model = ScriptedModel([ModelStep(output=[assistant_message(TEXT)], usage=used)])
+    model.model = name
+
+    async def run():
+        await openai_agents.Runner.run(agents.Agent("a", model=model), "q")
+
+    assert (await outcome(state, run))[1] == {**cost_of(1), "usd": pytest.approx(PRICE)}
+
+
+async def test_a_graph_is_charged_its_models_price(state):
+    class Priced(Chat):
+        def _generate(self, *args, **options):
+            reply = (result := super()._generate(*args, **options)).generations[0].message
+            reply.response_metadata["model_name"] = PRICED
+            reply.usage_metadata["input_token_details"] = {"cache_read": 4}
+            return result
+
+    async def ask(state):
+        await Priced().ainvoke(["q", "a"])
+
+    assert (await outcome(state, run_of(ask)))[1] == {**cost_of(1), "usd": pytest.approx(PRICE)}
+
+
 # pydantic-ai
 
 
@@ -277,6 +308,22 @@ async def test_a_delegate_that_shares_its_callers_usage_is_charged_once(state, c
         return (await inner.run("q", usage=ctx.usage)).output
 
     assert (await outcome(state, pydantic_agent(Calls(), delegate, False)))[1] == cost_of(4)
+
+
+async def test_a_429_from_the_model_holds_its_rate(state):
+    def refuse(messages, info):
+        raise pydantic_ai.ModelHTTPError(429, "m", headers={"Retry-After": "3600"})
+
+    agent = pydantic_ai.Agent(FunctionModel(refuse), capabilities=[Durability(rate="api")])
+
+    async def run():
+        with pytest.raises(pydantic_ai.ModelHTTPError):
+            await agent.run("q")
+        await agent.run("again")
+
+    rig = Rig(state, None, False)
+    async with rig.open(body := rig.task(run), rates={"api": creche.Rate(50)}) as host:
+        assert await rig.until_unloaded(host, await host.session("me").spawn(body())) == "rate"
 
 
 async def test_a_stream_that_fails_is_charged_what_it_had_used(state):

@@ -28,7 +28,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 import creche
-from creche.integrations._model_steps import Limits, Reserve
+from creche.integrations._model_steps import Reserve, StepLimits
 from creche.integrations.langgraph.checkpointer import Checkpointer
 from creche.integrations.langgraph.nodes import (
     STEPS,
@@ -76,7 +76,9 @@ def durable(
             "model_nodes must name the nodes that rate and reserve are for, out of "
             f"{', '.join(sorted(known))}; got {model_nodes!r}"
         )
-    return DurableGraph(ctx, graph, NodeOptions(named, Limits(rate=rate, reserve=reserve), emit))
+    return DurableGraph(
+        ctx, graph, NodeOptions(named, StepLimits(rate=rate, reserve=reserve), emit)
+    )
 
 
 @attrs.frozen

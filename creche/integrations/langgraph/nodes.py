@@ -28,7 +28,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 import creche
-from creche.integrations._model_steps import Limits
+from creche.integrations._model_steps import StepLimits
 from creche.integrations.langgraph.usage import metered
 
 #: The key of the `GraphSteps` in ``configurable``. LangGraph stores no key that begins with ``__``.
@@ -44,7 +44,7 @@ _RETURNED, _INTERRUPTED, _TO_PARENT = "returned", "interrupted", "to parent"
 class NodeOptions:
     #: The names of the nodes whose steps have the ``limits``.
     model_nodes: Collection[str]
-    limits: Limits
+    limits: StepLimits
     emit: bool
 
 
@@ -130,7 +130,7 @@ class _Node(Runnable[Any, Any]):
         self.name = name
         self._untracked = untracked
         self._emit = options.emit
-        self._limits: Limits = options.limits if name in options.model_nodes else {}
+        self._limits: StepLimits = options.limits if name in options.model_nodes else {}
         # These two do all their work in steps of their own.
         self._reentrant = isinstance(inner, Pregel | ToolNode)
         if isinstance(inner, Pregel):

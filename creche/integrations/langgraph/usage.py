@@ -14,7 +14,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
 import creche
-from creche.integrations._model_steps import charge_tokens, emit_text
+from creche.integrations._model_steps import charge_tokens, emit_text, price_of
 
 
 class _Meter(BaseCallbackHandler):
@@ -35,15 +35,23 @@ class _Meter(BaseCallbackHandler):
     async def on_llm_end(self, response: LLMResult, **_: Any) -> None:
         # Alternative replies to one prompt each repeat the usage of the whole call.
         replies = (getattr(it, "message", None) for group in response.generations for it in group)
-        used = next(filter(None, (getattr(it, "usage_metadata", None) for it in replies)), None)
-        if used is None:  # a model for plain text
-            used = (response.llm_output or {}).get("token_usage") or {}
-            read, written = used.get("prompt_tokens"), used.get("completion_tokens")
-        elif used.get("total_cost") == 0:  # how LangChain marks a reply from its cache
-            return
+        reply: Any = next((it for it in replies if getattr(it, "usage_metadata", None)), None)
+        about = {**(response.llm_output or {}), **(reply.response_metadata if reply else {})}
+        if reply is None:  # a model for plain text
+            used = about.get("token_usage") or {}
+            counts = used.get("prompt_tokens"), used.get("completion_tokens")
+        elif (used := reply.usage_metadata).get("total_cost") == 0:
+            return  # that is how LangChain marks a reply from its cache
         else:
-            read, written = used.get("input_tokens"), used.get("output_tokens")
-        await self._do(charge_tokens(self._ctx, read, written, total=used.get("total_tokens")))
+            counts = used.get("input_tokens"), used.get("output_tokens")
+        cache = used.get("input_token_details", {})
+        usd = price_of(
+            about.get("model_name"),
+            *counts,
+            cache_read=cache.get("cache_read"),
+            cache_write=cache.get("cache_creation"),
+        )
+        await self._do(charge_tokens(self._ctx, *counts, total=used.get("total_tokens"), usd=usd))
 
     async def on_llm_error(self, error: BaseException, **details: Any) -> None:
         if (partial := details.get("response")) is not None:

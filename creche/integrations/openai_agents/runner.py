@@ -11,7 +11,7 @@ from typing import Any, Self
 import agents
 
 import creche
-from creche.integrations._model_steps import Limits, Reserve
+from creche.integrations._model_steps import Reserve, StepLimits
 from creche.integrations.openai_agents import steps
 
 Input = str | list[agents.TResponseInputItem]
@@ -39,7 +39,7 @@ class Runner:
         reserve: Reserve | None = None,
         **options: Any,
     ) -> agents.RunResult:
-        run = _SdkRun(starting_agent, input, name, options, Limits(rate=rate, reserve=reserve))
+        run = _SdkRun(starting_agent, input, name, options, StepLimits(rate=rate, reserve=reserve))
         async with contextlib.aclosing(run):
             while True:
                 with steps.within(run.scope):
@@ -59,7 +59,7 @@ class Runner:
         emit: bool = True,
         **options: Any,
     ) -> StreamedRun:
-        limits = Limits(rate=rate, reserve=reserve)
+        limits = StepLimits(rate=rate, reserve=reserve)
         return StreamedRun(_SdkRun(starting_agent, input, name, options, limits, emit=emit))
 
 
@@ -102,7 +102,7 @@ class _SdkRun:
         input: Input,
         name: str,
         options: dict[str, Any],
-        limits: Limits,
+        limits: StepLimits,
         *,
         emit: bool = False,
     ) -> None:

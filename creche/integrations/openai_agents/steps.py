@@ -21,7 +21,7 @@ import agents
 from agents.sandbox import SandboxAgent
 
 import creche
-from creche.integrations._model_steps import Limits, charge_tokens, emit_text
+from creche.integrations._model_steps import StepLimits, charge_tokens, emit_text, price_of
 
 
 class StepScope(NamedTuple):
@@ -31,7 +31,7 @@ class StepScope(NamedTuple):
     #: Gives a context manager to put around a wait or a step, so the task can be unloaded there.
     held_up: Callable[[], contextlib.AbstractContextManager[None]]
     #: For the steps of its models.
-    limits: Limits
+    limits: StepLimits
     emit: bool
     #: The calls of the agent tools that it is inside.
     path: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class StepScope(NamedTuple):
         return f"{name} [{hashlib.sha256(which.encode()).hexdigest()[:12]}]"
 
 
-def begin(ctx: creche.Context[Any], *inputs: object, limits: Limits, emit: bool) -> StepScope:
+def begin(ctx: creche.Context[Any], *inputs: object, limits: StepLimits, emit: bool) -> StepScope:
     """``inputs`` tell the run apart from others in a replay."""
     held_up = ctx.begin_library_run()
     tag = asyncio.create_task(ctx.step("run", _new_tag, *inputs))
@@ -110,7 +110,7 @@ def prepare_session(session: object) -> None:
 
 def _prepare_model(model: Any) -> Any:
     if isinstance(model, agents.Model):
-        _wrap(model, "get_response", _call_model)
+        _wrap(model, "get_response", functools.partial(_call_model, model))
         if not _is_wrapped(stream := model.stream_response):
 
             @functools.wraps(stream)
@@ -118,7 +118,7 @@ def _prepare_model(model: Any) -> Any:
                 if (scope := _scope.get()) is None:
                     return stream(*args, **options)
                 call = functools.partial(stream, *args, **options)
-                return _stream_model(scope, call, _request(*args, **options))
+                return _stream_model(model, scope, call, _request(*args, **options))
 
             _install(model, "stream_response", stream_response)
     return model
@@ -175,7 +175,11 @@ async def _awaited(value: Any) -> Any:
 
 
 async def _step(
-    scope: StepScope, name: str, call: Callable[[], Any], *inputs: object, **limits: Unpack[Limits]
+    scope: StepScope,
+    name: str,
+    call: Callable[[], Any],
+    *inputs: object,
+    **limits: Unpack[StepLimits],
 ) -> Any:
     async def run(*_: object) -> Any:
         with within(None):
@@ -251,28 +255,38 @@ def _request(system_instructions: object, input: object, *_: object, **__: objec
     return [system_instructions, input]
 
 
-async def _call_model(scope: StepScope, inner: Any, *args: Any, **options: Any) -> Any:
+async def _call_model(
+    model: agents.Model, scope: StepScope, inner: Any, *args: Any, **options: Any
+) -> Any:
     async def call() -> Any:
         try:
             response = await inner(*args, **options)
         except Exception as error:
-            await _charge(scope, getattr(error, _FAILED_USAGE, None))
+            await _charge(model, scope, getattr(error, _FAILED_USAGE, None))
             raise
-        await _charge(scope, response.usage)
+        await _charge(model, scope, response.usage)
         return response
 
     return await _step(scope, "model", call, *_request(*args, **options), **scope.limits)
 
 
-async def _charge(scope: StepScope, used: Any) -> None:
+async def _charge(model: agents.Model, scope: StepScope, used: Any) -> None:
     if used is not None:
-        await charge_tokens(
-            scope.ctx, used.input_tokens, used.output_tokens, total=used.total_tokens
+        counts, cache = (used.input_tokens, used.output_tokens), used.input_tokens_details
+        usd = price_of(
+            getattr(model, "model", None),
+            *counts,
+            cache_read=getattr(cache, "cached_tokens", None),
+            cache_write=getattr(cache, "cache_write_tokens", None),
         )
+        await charge_tokens(scope.ctx, *counts, total=used.total_tokens, usd=usd)
 
 
 async def _stream_model(
-    scope: StepScope, call: Callable[[], AsyncIterator[Any]], request: list[object]
+    model: agents.Model,
+    scope: StepScope,
+    call: Callable[[], AsyncIterator[Any]],
+    request: list[object],
 ) -> AsyncIterator[Any]:
     """Give the events as they come, but the last only once all are committed."""
     live: asyncio.Queue[Any] = asyncio.Queue()
@@ -289,10 +303,10 @@ async def _stream_model(
                 if event.type == "response.output_text.delta" and scope.emit:
                     await emit_text(scope.ctx, event.delta)
                 elif event.type in _LAST_EVENTS and hasattr(event, "response"):
-                    await _charge(scope, used := event.response.usage)
+                    await _charge(model, scope, used := event.response.usage)
         except Exception as error:
             if used is None:
-                await _charge(scope, getattr(error, _FAILED_USAGE, None))
+                await _charge(model, scope, getattr(error, _FAILED_USAGE, None))
             setattr(error, _EVENTS, events)
             raise
         finally:

@@ -35,7 +35,7 @@ from pydantic_ai.output import OutputContext
 from pydantic_ai.tools import AgentDepsT
 
 import creche
-from creche.integrations._model_steps import Limits, Reserve, emit_text
+from creche.integrations._model_steps import Reserve, StepLimits, emit_text
 from creche.integrations.pydantic_ai import runs, usage
 from creche.integrations.pydantic_ai.steps import AgentSteps, call_output_function
 
@@ -80,7 +80,7 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
         emit: bool = True,
     ) -> None:
         super().__init__(name=name, models=models, event_stream_handler=event_stream_handler)
-        self._limits = Limits(rate=rate, reserve=reserve)
+        self._limits = StepLimits(rate=rate, reserve=reserve)
         self._emit = emit
 
     @property

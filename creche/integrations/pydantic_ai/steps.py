@@ -27,7 +27,7 @@ from pydantic_ai.durable_exec import (
 )
 
 import creche
-from creche.integrations._model_steps import Limits
+from creche.integrations._model_steps import StepLimits
 from creche.integrations.pydantic_ai import runs, usage
 
 Params = TypeVar("Params")
@@ -40,7 +40,7 @@ _USED = "delegated_usage"
 
 
 class AgentSteps(JournalCallableOperationBackend[None]):
-    def __init__(self, agent_name: str, default_model_id: str | None, limits: Limits) -> None:
+    def __init__(self, agent_name: str, default_model_id: str | None, limits: StepLimits) -> None:
         self._limits = limits
         config = RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
         super().__init__(agent_name=agent_name, default_model_id=default_model_id, config=config)
@@ -79,7 +79,7 @@ class AgentSteps(JournalCallableOperationBackend[None]):
                 return await _call_tool(body, ctx)
             return await body()
 
-        limits: Limits = self._limits if isinstance(operation_id, _MODEL_CALLS) else {}
+        limits: StepLimits = self._limits if isinstance(operation_id, _MODEL_CALLS) else {}
         try:
             with run.held_up():
                 stored = await runs.task_context().step(
