@@ -316,7 +316,7 @@ def test_a_child_shows_its_cost_against_the_budget_that_holds_it_and_raises_it(p
     host = console.start(spender, boss)
     root = console.spawn(boss(), "Boss", budget={"usd": 0.3, "tokens": 5000})
     console.open()
-    expect(console.row("Child").locator(".badge")).to_have_text("no budget")
+    expect(console.row("Child").locator(".badge")).to_have_text("out of budget")
     console.row("Child").click()
     expect(page.locator(".step .cost > span")).to_have_text(["1,200 tokens", "0.3 usd"])
     over = page.locator(".account", has_text="Under the budget of Boss")

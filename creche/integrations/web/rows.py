@@ -55,7 +55,7 @@ def _state(task: TaskRecord, waits: WaitReport, *, asks: bool) -> str:
     if task.paused:
         return "paused" if task.waiting_on else "pausing"
     if any(wait.on is Waiting.BUDGET for wait in waits.waits):
-        return "no_budget"
+        return "out_of_budget"
     return "waiting" if task.status is Status.RUNNING and task.waiting_on else task.status
 
 
