@@ -24,6 +24,7 @@ class TaskLine(NamedTuple):
     task_id: str
     runtime: str
     status: str
+    terminal_outcome: str | None
     delivery_status: str
     run_id: str | None
     child_session_key: str | None

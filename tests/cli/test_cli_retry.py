@@ -131,6 +131,12 @@ def test_a_bulk_retry_only_lists_until_it_is_applied_and_leaves_children_to_pare
     assert cli.out("retry", "--apply").count("retried already") == 2
 
 
+def test_a_blocked_task_is_listed_as_blocked(cli):
+    [blocked] = end(cli, stuck(True))
+    [line] = [line for line in cli.out("list").splitlines() if line.startswith(blocked[-8:])]
+    assert line.split()[2] == "blocked"
+
+
 def test_each_filter_narrows_a_bulk_retry(cli):
     owls, blocked, cancelled = end(cli, job(), stuck(True), stuck(False))
     [bees] = end(cli, job("bees"), session="other")

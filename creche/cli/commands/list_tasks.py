@@ -58,7 +58,7 @@ def _write_table(write: Write, cli: Cli, which: Filter, most: int | None, db: So
         return {
             "Task": [task.task_id[-SHORT:] for task in tasks],
             "Kind": [task.runtime for task in tasks],
-            "Status": [task.status for task in tasks],
+            "Status": [task.terminal_outcome or task.status for task in tasks],
             "Delivery": [task.delivery_status for task in tasks],
             "Run": [task.run_id for task in tasks],
             "Child Session": [task.child_session_key for task in tasks],

@@ -93,7 +93,7 @@ def _frame(db: Source, cli: Invocation, height: int) -> list[str]:
         {
             "Id": [node.id[-SHORT:] for _, node in drawn],
             "Kind": [s.runtime if isinstance(s, TaskLine) else "flow" for s in subjects],
-            "Status": [subject.status for subject in subjects],
+            "Status": [getattr(s, "terminal_outcome", None) or s.status for s in subjects],
             "Age": [span(now - subject.created_at) for subject in subjects],
             "Task": [guide + plain(describe(node.subject)) for guide, node in drawn],
         },
