@@ -85,13 +85,14 @@ class RemoteFollower:
         for record in active:
             self.changed(record)
         self._in_doubt &= {record.task_id for record in unconfirmed}
+        # Outside the nursery, which would wrap a `StorageError` so that the sweeper missed it.
+        if not self._has_swept:
+            self._unfetched |= dict.fromkeys(await self._registry.read(remote.unfetched))
+            self._has_swept = True
         async with trio.open_nursery() as nursery:
             for record in unconfirmed:
                 if record.lane in self._remotes and record.task_id not in self._in_doubt:
                     nursery.start_soon(self._confirm_stop, record)
-            if not self._has_swept:
-                self._unfetched |= dict.fromkeys(await self._registry.read(remote.unfetched))
-                self._has_swept = True
             for task_id in list(itertools.islice(self._unfetched, _FETCHES)):
                 nursery.start_soon(self._fetch_late, task_id)
 

@@ -354,6 +354,14 @@ async def test_a_retry_is_refused_until_a_sweep_has_fetched_the_steps(
     assert "pay" in far.inherited[retried.id]
 
 
+async def test_a_host_outlives_a_failure_to_read_which_steps_are_unfetched(able_host, monkeypatch):
+    read = mock.Mock(side_effect=[creche.StorageError("busy"), []])
+    monkeypatch.setattr("creche.storage.remote.unfetched", read)
+    async with able_host():
+        await trio.sleep(5)
+    assert read.call_count == 2
+
+
 async def test_a_parents_retry_does_not_redo_a_child_whose_steps_are_unknown(able_host, far):
     far.fetchable = False
     async with able_host() as host:
