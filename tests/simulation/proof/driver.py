@@ -6,6 +6,8 @@ The simulation's own witness checks each commit. What is here needs to know the 
 import collections
 import contextlib
 import logging
+import logging.handlers
+import sys
 import threading
 
 import psutil
@@ -403,17 +405,25 @@ class Driver:
 
 @contextlib.contextmanager
 def nothing_left_behind():
-    """Check that no thread, file or process outlives the runs in the block."""
+    """Check that no thread, file or process outlives the runs in the block.
+
+    Nor may a host lose an actor. It would raise the fault that caused that, as a host that could
+    not open does, and be started again with no harm seen.
+    """
     me = psutil.Process()
 
     def count_open():
         return threading.active_count(), me.num_fds()
 
-    before = count_open()
+    before, errors = count_open(), logging.handlers.BufferingHandler(sys.maxsize)
+    logging.getLogger("creche").addHandler(errors)
     logging.disable(logging.WARNING)  # each fault is rightly warned of
     try:
         yield
     finally:
         logging.disable(logging.NOTSET)
+        logging.getLogger("creche").removeHandler(errors)
+    said = "\n".join(map(errors.format, errors.buffer))
+    assert "has lost an actor" not in said, said
     after = count_open()
     assert all(now <= then for now, then in zip(after, before, strict=True)), (before, after)
