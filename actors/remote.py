@@ -82,6 +82,10 @@ class RemoteFollower:
         if not self._remotes:
             return
         active, unconfirmed = await self._registry.read(remote.unfinished)
+        # The host may have closed or failed during the read, and then has no nursery to follow in.
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self._halted:
+            return
         for record in active:
             self.changed(record)
         self._in_doubt &= {record.task_id for record in unconfirmed}

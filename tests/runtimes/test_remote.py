@@ -10,7 +10,9 @@ import trio
 
 import creche
 from creche import Outcome
+from creche.actors.registry import Registry
 from creche.model.journal import Entry, Key, from_link, to_link
+from creche.storage import remote
 
 DONE = Outcome("succeeded", result="[1, 2]")
 
@@ -356,10 +358,34 @@ async def test_a_retry_is_refused_until_a_sweep_has_fetched_the_steps(
 
 async def test_a_host_outlives_a_failure_to_read_which_steps_are_unfetched(able_host, monkeypatch):
     read = mock.Mock(side_effect=[creche.StorageError("busy"), []])
-    monkeypatch.setattr("creche.storage.remote.unfetched", read)
+    monkeypatch.setattr(remote, "unfetched", read)
     async with able_host():
         await trio.sleep(5)
     assert read.call_count == 2
+
+
+async def test_a_sweep_that_its_hosts_closing_overtakes_follows_nothing(able_host, monkeypatch):
+    has_read, closed, reports = trio.Event(), trio.Event(), []
+
+    async def read_slowly(registry, query, read=Registry.read):
+        found = await read(registry, query)
+        if query is remote.unfinished:
+            has_read.set()
+            await closed.wait()
+        return found
+
+    async def sweep():
+        reports.append(await host.maintenance(apply=True))
+
+    async with trio.open_nursery() as nursery:
+        async with able_host() as host:
+            await host.session("s").spawn(work())
+            await trio.sleep(1)
+            monkeypatch.setattr(Registry, "read", read_slowly)
+            nursery.start_soon(sweep)
+            await has_read.wait()
+        closed.set()
+    assert len(reports) == 1
 
 
 async def test_a_parents_retry_does_not_redo_a_child_whose_steps_are_unknown(able_host, far):
