@@ -352,7 +352,10 @@ class Driver:
         assert all(notice.origin == ORIGINS[notice.session_key] for notice in outside.chat.received)
         ended = set()
         for notice in outside.chat.received:
-            assert notice.kind == "terminal" or notice.task_id not in ended, f"too late: {notice}"
+            # The budget of a task that has ended still holds its detached children.
+            outlives = notice.kind == "budget" and notice.status not in ("queued", "running")
+            in_time = notice.kind == "terminal" or outlives or notice.task_id not in ended
+            assert in_time, f"too late: {notice}"
             ended.update([notice.task_id] * (notice.kind == "terminal"))
         told = collections.Counter(
             (notice.task_id, notice.status)
