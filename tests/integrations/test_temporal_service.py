@@ -93,7 +93,9 @@ async def test_progress_brings_only_a_few_heartbeats_forward(cluster, beats, mon
 
     async with cluster.worker([chatty]), cluster.host([chatty], worker_timeout=3600) as host:
         record = await (await host.session("s").spawn(chatty())).wait()
-    assert (len(beats), record.progress_summary) == (1 + 5, "99")
+    # The SDK joins those that come while one is being sent.
+    assert 1 < len(beats) <= 1 + 5
+    assert record.progress_summary == "99"
 
 
 async def test_one_trace_runs_from_the_spawner_through_temporal_to_a_remote_tasks_child(cluster):
