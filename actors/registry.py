@@ -365,9 +365,9 @@ class Registry:
             stopping = record.cancel_requested_at is not None and not ended
             if count % (STOP_SLICE if stopping else SLICE) == 0:
                 await trio.lowlevel.checkpoint()
-        for task_id in changes.streams:
+        for task_id, batches in changes.streams.items():
             if (watch := watches.get(task_id)) is not None:
-                watch.tell_listeners()
+                watch.stream_grew(batches)
         for task_id in changes.deleted:
             if (watch := watches.get(task_id)) is not None:
                 watch.end_unheard()

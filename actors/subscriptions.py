@@ -6,25 +6,31 @@ Both are held weakly, so that nobody has to unsubscribe.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import trio
 
+from creche.model.chunks import Batch
 from creche.model.enums import Status
 from creche.model.task import Outcome, TaskRow, from_fields
 from creche.model.transitions import End
+
+#: The most characters of a stream that a watch keeps.
+_TAIL = 16 * 1024
 
 
 class Watch:
     """A task's latest record, kept up to date for as long as someone refers to it."""
 
-    __slots__ = ("__weakref__", "listeners", "record", "result", "stored")
+    __slots__ = ("__weakref__", "listeners", "record", "result", "stored", "tail")
 
     def __init__(self, record: TaskRow) -> None:
         self.record = record
         self.result: str | None = None
         #: The task has been seen in the ledger. A spawn watches its draft before that.
         self.stored = False
+        #: The chunks of the stream's last commit, if they are known. They save its readers a read.
+        self.tail: Sequence[Batch] = ()
         #: Each is called at every change and new chunk, and once more if the host closes.
         self.listeners: list[Callable[[], None]] = []
 
@@ -33,8 +39,15 @@ class Watch:
         self.stored = True
         if record.revision >= self.record.revision:
             self.record = record
+            if record.holder is None:
+                self.tail = ()
             if self.listeners:
                 self.tell_listeners()
+
+    def stream_grew(self, batches: Sequence[Batch]) -> None:
+        small = sum(sum(map(len, batch.values)) for batch in batches) <= _TAIL
+        self.tail = batches if small and self.record.holder is not None else ()
+        self.tell_listeners()
 
     def end_unheard(self) -> None:
         """The task has been deleted, and how it ended with it."""

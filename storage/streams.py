@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from creche.model.chunks import Chunk
+from creche.model.chunks import Batch, Chunk
 from creche.model.errors import Conflict
 from creche.model.task import TaskRow
 from creche.model.values.codec import plain_json
@@ -21,16 +21,6 @@ _PUT = """
 """
 #: A page of chunks ends once it has about this many characters.
 _PAGE = 4 * 1024 * 1024
-
-
-class Batch(NamedTuple):
-    #: That of its first chunk. The others follow with no gap.
-    cursor: int
-    step: str | None
-    #: Of its first chunk.
-    restart: bool
-    #: Compact JSON, which has no line break.
-    values: list[str]
 
 
 class Emitted(NamedTuple):
@@ -51,7 +41,7 @@ def append(tx: Transaction, task_id: str, claims: int, batches: Sequence[Batch])
     if task is not None and task.holder == tx.host and task.claims == claims:
         for first, step, restart, values in batches:
             tx.append(_PUT, (task_id, first + len(values) - 1, step, restart, "\n".join(values)))
-        tx.changes.streams[task_id] = None
+        tx.changes.streams.setdefault(task_id, []).extend(batches)
 
 
 def read(db: Source, task: TaskRow, after: int, limit: int) -> list[Chunk]:
@@ -64,6 +54,12 @@ def read(db: Source, task: TaskRow, after: int, limit: int) -> list[Chunk]:
     return list(itertools.islice(_chunks(db, task.task_id, after), limit))
 
 
+def chunks_in(batch: Batch, after: int) -> Iterator[Chunk]:
+    first, step, restart, values = batch
+    for place in range(max(0, after + 1 - first), len(values)):
+        yield Chunk(plain_json(values[place]), first + place, step, restart and not place)
+
+
 def _chunks(db: Source, task_id: str, after: int) -> Iterator[Chunk]:
     query = """
         SELECT cursor, step, restart, lines FROM chunks
@@ -72,9 +68,7 @@ def _chunks(db: Source, task_id: str, after: int) -> Iterator[Chunk]:
     room = _PAGE
     for last, step, restart, lines in db.execute(query, (task_id, after)):
         values = lines.split("\n")
-        first = last - len(values) + 1
-        for place in range(max(0, after + 1 - first), len(values)):
-            yield Chunk(plain_json(values[place]), first + place, step, bool(restart and not place))
+        yield from chunks_in(Batch(last - len(values) + 1, step, bool(restart), values), after)
         if (room := room - len(lines)) <= 0:
             return
 

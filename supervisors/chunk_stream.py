@@ -70,8 +70,9 @@ class ChunkStream:
             changed, cursor, active = trio.Event(), self._cursor, watch.record.active
             watch.listeners.append(changed.set)
             try:
-                read = functools.partial(self._read, cursor=cursor)
-                page = await task_waits.briefly(self._registry.read, read)
+                if (page := self._from_tail()) is None:
+                    read = functools.partial(self._read, cursor=cursor)
+                    page = await task_waits.briefly(self._registry.read, read)
                 if cursor != self._cursor:
                     continue  # another task is reading this stream too
                 if page:
@@ -83,6 +84,14 @@ class ChunkStream:
                     return
             finally:
                 watch.listeners.remove(changed.set)
+
+    def _from_tail(self) -> list[Chunk] | None:
+        """What is new, if the reader has had all that came before the stream's last commit."""
+        self._registry.require_open()
+        tail = self._watch.tail
+        if not tail or self._cursor < tail[0].cursor - 1:
+            return None
+        return [chunk for batch in tail for chunk in streams.chunks_in(batch, self._cursor)]
 
     def _read(self, db: Source, cursor: int) -> list[Chunk]:
         task = self._watch.record

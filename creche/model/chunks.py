@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import attrs
 
@@ -20,3 +20,15 @@ class Chunk:
     step: str | None = None
     #: That step was cut off or failed, and has begun again: drop its earlier chunks.
     restart: bool = False
+
+
+class Batch(NamedTuple):
+    """The chunks that one step emitted between two commits."""
+
+    #: That of its first chunk. The others follow with no gap.
+    cursor: int
+    step: str | None
+    #: Of its first chunk.
+    restart: bool
+    #: Compact JSON, which has no line break.
+    values: list[str]

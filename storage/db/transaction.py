@@ -16,6 +16,7 @@ import apsw
 import attrs
 
 from creche.model import text
+from creche.model.chunks import Batch
 from creche.model.errors import Conflict
 from creche.model.settings import Settings
 from creche.model.task import TaskRow, from_fields
@@ -62,8 +63,8 @@ class CommitChanges:
     missed_news: bool = False
     #: The watched tasks that were then found to be gone.
     deleted: list[str] = attrs.field(factory=list)
-    #: The tasks whose streams have grown.
-    streams: dict[str, None] = attrs.field(factory=dict)
+    #: The tasks whose streams have grown, with the last of the chunks if this host wrote them.
+    streams: dict[str, list[Batch]] = attrs.field(factory=dict)
     #: A dict for its order, which a simulation must be able to repeat.
     topics: dict[Hashable, None] = attrs.field(factory=dict)
     wrote: bool = False

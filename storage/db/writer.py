@@ -191,7 +191,7 @@ class Writer:
             "SELECT DISTINCT task_id FROM chunks NOT INDEXED WHERE seq > ?",
             (self._cursors.get("chunks", 0),),
         ):
-            tx.changes.streams[task_id] = None
+            tx.changes.streams[task_id] = []
         changed: dict[str, bool] = {}
         for task_id, ending in tx.execute(
             "SELECT task_id, kind = status FROM history WHERE seq > ? ORDER BY seq",

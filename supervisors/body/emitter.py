@@ -19,13 +19,14 @@ import trio
 from creche.actors.asyncio_bridge.either_loop import AsyncioBody
 from creche.actors.registry import TURN, Registry
 from creche.actors.task import TaskActor
+from creche.model.chunks import Batch
 from creche.model.errors import Conflict
 from creche.model.journal import Key
 from creche.model.values import allowance
 from creche.model.values.codec import codec_for
 from creche.storage import streams
 from creche.storage.db.transaction import Operation
-from creche.storage.streams import Batch, Emitted
+from creche.storage.streams import Emitted
 
 #: With this many characters waiting for a commit, ``emit`` waits too.
 _BACKLOG = 1024 * 1024

@@ -76,3 +76,24 @@ async def test_cron_jobs_that_wait_for_their_last_runs_cost_the_timer_nothing(op
             costs.append(work.steps)
         host.stop()
     assert 0 < costs[1] < 1.5 * costs[0]
+
+
+async def test_readers_that_keep_up_with_a_stream_do_not_read_the_ledger(open_host, work):
+    @creche.task
+    async def talker(ctx) -> None:
+        for number in range(50):
+            await trio.sleep(0.01)
+            if number == 5:
+                work.steps = 0
+            await ctx.emit(number)
+        costs.append(work.steps)
+
+    async def follow():
+        assert [chunk.value async for chunk in handle.stream()] == list(range(50))
+
+    costs = []
+    async with open_host(tasks=[talker]) as host:
+        for readers in (1, 20):
+            handle = await host.system("s").spawn(talker())
+            await side_by_side(readers, follow)
+    assert 0 < costs[1] < 1.5 * costs[0]
