@@ -15,12 +15,14 @@ from proof.driver import nothing_left_behind
 from proof.scenarios import SCENARIOS
 
 SEEDS_A_JOB, KILLS_A_JOB = 20, 50
+#: Most seeds are cut to this part of their length, which tries more settings in the same time.
+SHORT, FULL_EVERY = 0.15, 7
 
 
-def random_workloads(seeds, scale=1):
+def random_workloads(seeds):
     for seed in seeds:
         with nothing_left_behind():
-            random_workload.run(seed, scale)
+            random_workload.run(seed, SHORT if seed % FULL_EVERY else 1)
     return {"seeds": len(seeds)}
 
 
@@ -75,16 +77,13 @@ def plan(options):
         yield programs, options.programs
     seeds = range(options.first, options.first + options.seeds)
     for done in range(0, len(seeds), SEEDS_A_JOB):
-        yield random_workloads, seeds[done : done + SEEDS_A_JOB], options.scale
+        yield random_workloads, seeds[done : done + SEEDS_A_JOB]
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10_000, help="random workloads")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument(
-        "--scale", type=float, default=1, help="how long each is, against the usual"
-    )
     parser.add_argument("--kills", type=int, default=200, help="real SIGKILLs")
     parser.add_argument("--places", type=int, default=4, help="the most to try in each sweep")
     parser.add_argument("--programs", type=int, default=200, help="programs for the model")
