@@ -1,9 +1,22 @@
 import functools
+import gc
 
 import pytest
 
 import creche
 from creche.testing.machine.virtual_time import VirtualEnvironment
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the collector off the frameworks that the tests import, a million objects."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 @pytest.fixture

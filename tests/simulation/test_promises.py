@@ -18,18 +18,12 @@ from creche.model.task import TaskFields
 from creche.testing import Simulation, sweep_crashes, sweep_faults
 
 every_scenario = pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS)
-#: These have too many commits to try them all each time. The soak can.
-LONG = ("caught_errors_and_races", "retrying_after_a_failure", "unloading_and_waking", "rates")
-
-
-def sample_of(scenario):
-    return 8 if scenario in map(SCENARIOS.get, LONG) else None
 
 
 @every_scenario
-def test_a_crash_before_or_after_any_commit_breaks_no_promise(scenario):
+def test_a_crash_before_or_after_a_commit_breaks_no_promise(scenario):
     with nothing_left_behind():
-        runs = sweep_crashes(scenario, power=True, sample=sample_of(scenario))
+        runs = sweep_crashes(scenario, power=True, sample=10)
     assert len(runs) > 5
 
 

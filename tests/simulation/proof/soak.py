@@ -36,7 +36,7 @@ def sweeps(name, sample):
     with nothing_left_behind():
         return {
             "swept crashes": len(sweep_crashes(scenario, again=2, sample=sample)),
-            "swept power cuts": len(sweep_crashes(scenario, power=True, sample=sample)),
+            "swept power cuts": len(sweep_crashes(scenario, power=True)),
             # Few faults are so hard to get right, and `make test` tries only one of these.
             "swept commits that seem to fail": len(sweep_faults(scenario, faults=["landed"])),
             "swept faults": len(sweep_faults(scenario, sample=sample)),
