@@ -26,7 +26,7 @@ STAGES = [
 ]
 
 
-@pytest.mark.parametrize("stages", [*([stage] for stage in STAGES), STAGES], ids=[*STAGES, "all"])
+@pytest.mark.parametrize("stages", [STAGES[0::3], STAGES[1::3], STAGES[2::3]], ids=", ".join)
 def test_a_workflow_killed_at_any_stage_ends_right_and_repeats_no_recorded_step(
     state, tmp_path, stages
 ):

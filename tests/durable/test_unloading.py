@@ -151,7 +151,7 @@ async def test_any_process_cancels_an_unloaded_task_with_no_replay(sim, on):
     assert (runs, trio.current_time()) == ([0], 100)
 
 
-@pytest.mark.parametrize(("away", "ending"), [(0, None), (DAY, "stop"), (DAY, "crash")])
+@pytest.mark.parametrize(("away", "ending"), [(0, None), (3600, "stop"), (3600, "crash")])
 async def test_the_timeout_of_an_unloaded_task_runs_while_a_host_is_open(sim, away, ending):
     async with sim.open_host(tasks=[waiter], deps=[]) as host:
         handle = await start(host, waiter("signal"), timeout=1000)

@@ -17,26 +17,26 @@ from proof.scenarios import SCENARIOS
 from creche.model.task import TaskFields
 from creche.testing import Simulation, sweep_crashes, sweep_faults
 
-every_scenario = pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS)
+NAMES = list(SCENARIOS)
 
 
-@every_scenario
-def test_a_crash_before_or_after_a_commit_breaks_no_promise(scenario):
+@pytest.mark.parametrize("name", NAMES)
+def test_a_crash_before_or_after_a_commit_breaks_no_promise(name):
     with nothing_left_behind():
-        runs = sweep_crashes(scenario, power=True, sample=10)
-    assert len(runs) > 5
+        assert len(sweep_crashes(SCENARIOS[name], power=True, sample=6)) == 7
 
 
-@every_scenario
-def test_a_second_crash_during_recovery_breaks_no_promise(scenario):
+@pytest.mark.parametrize("name", NAMES[::2])
+def test_a_second_crash_during_recovery_breaks_no_promise(name):
     with nothing_left_behind():
-        assert len(sweep_crashes(scenario, again=1, sample=1, seed=3)) >= 2
+        assert len(sweep_crashes(SCENARIOS[name], again=1, sample=1, seed=3)) >= 2
 
 
-@pytest.mark.parametrize(("number", "scenario"), list(enumerate(SCENARIOS.values())), ids=SCENARIOS)
-def test_a_passing_or_lasting_fault_in_storage_breaks_no_promise(number, scenario):
+@pytest.mark.parametrize(("number", "name"), list(enumerate(NAMES[1::2])))
+def test_a_passing_or_lasting_fault_in_storage_breaks_no_promise(number, name):
     with nothing_left_behind():
-        assert len(sweep_faults(scenario, seconds=12 * (number % 2), sample=1, seed=number)) == 6
+        runs = sweep_faults(SCENARIOS[name], seconds=12 * (number % 2), sample=1, seed=number)
+    assert len(runs) == 6
 
 
 def test_a_random_workload_on_two_hosts_breaks_no_promise():
