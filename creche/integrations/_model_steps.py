@@ -13,6 +13,9 @@ import creche
 
 Reserve = Mapping[str, float | Decimal]
 
+#: How the names of providers that run on the user's own machines begin.
+_LOCAL = ("ollama", "lm_studio", "hosted_vllm")
+
 
 class StepLimits(TypedDict, total=False):
     """Options of `Context.step`."""
@@ -43,21 +46,43 @@ def price_of(
     input_tokens: int | None,
     output_tokens: int | None,
     *,
+    provider: str | None = None,
+    url: object = None,
+    tier: object = None,
     cache_read: int | None = None,
     cache_write: int | None = None,
+    cache_write_1h: int | None = None,
 ) -> Decimal | None:
-    """A call's list price, if its model has one. The input includes the cached tokens."""
-    try:
-        used = genai_prices.Usage(
-            input_tokens=input_tokens,
-            output_tokens=output_tokens,
-            cache_read_tokens=cache_read or None,
-            cache_write_tokens=cache_write or None,
-        )
-        # A gateway's name for a model begins with its provider, as in "openai/gpt-4o".
-        return genai_prices.calc_price(used, str(model).rpartition("/")[2]).total_price
-    except (LookupError, ValueError):
+    """A call's list price, if its model has one. ``cache_write`` includes ``cache_write_1h``."""
+    name = str(model)
+    # A gateway's name for a model begins with its provider, as in "openai/gpt-4o".
+    gateway, _, rest = name.partition("/")
+    if (provider or "").startswith(_LOCAL) or (rest and gateway.startswith(_LOCAL)):
         return None
+    read, cached = input_tokens or 0, (cache_read or 0) + (cache_write or 0)
+    counts = {
+        # Some providers leave the cached tokens out of the input.
+        "input_tokens": read if cached <= read else read + cached,
+        "output_tokens": output_tokens,
+        "cache_read_tokens": cache_read or None,
+        "cache_write_tokens": cache_write or None,
+        "cache_write_1h_tokens": cache_write_1h or None,
+    }
+    about = {"service_tier": tier} if isinstance(tier, str) else None
+    # Sellers of one model differ in price, so its maker's is the last resort.
+    sellers: list[tuple[str, dict[str, Any]]] = [
+        (name, {"provider_api_url": url and str(url)}),
+        (name, {"provider_id": provider}),
+        (rest, {"provider_id": gateway}),
+        (name.rpartition("/")[2], {}),
+    ]
+    for known_as, seller in sellers:
+        if known_as and all(seller.values()):
+            with contextlib.suppress(Exception):  # the reply is paid for, and must not be lost
+                used = genai_prices.Usage(**counts)
+                price = genai_prices.calc_price(used, known_as, price_context=about, **seller)
+                return Decimal(price.total_price)
+    return None
 
 
 async def emit_text(ctx: creche.Context[Any], text: str) -> None:

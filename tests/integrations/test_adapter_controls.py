@@ -6,6 +6,7 @@ import itertools
 import threading
 
 import agents
+import genai_prices
 import pydantic_ai
 import pytest
 import trio
@@ -18,6 +19,8 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
+from pydantic_ai.capabilities import AbstractCapability, durable_operation
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 import creche
@@ -248,33 +251,107 @@ async def test_a_rate_holds_only_the_model_and_lets_the_run_out_of_memory(rig):
 
 # A model whose list price is $2.50 a million for input, half that if cached, and $10 for output.
 PRICED, PRICE = "gpt-4o", (3 * 2.5 + 4 * 1.25 + 3 * 10) / 1e6
+CLAUDE, LLAMA = "claude-sonnet-4-5", "llama-3.3-70b-versatile"
 
 
-@pytest.mark.parametrize("name", [PRICED, f"openai/{PRICED}"])
-async def test_an_openai_agent_is_charged_its_models_price(state, name):
+def listed(model, provider, tier=None, **cached):
+    used, about = genai_prices.Usage(**USED, **cached), {"service_tier": tier}
+    price = genai_prices.calc_price(used, model, provider_id=provider, price_context=about)
+    return float(price.total_price)
+
+
+@pytest.mark.parametrize(
+    ("about", "tier", "price"),
+    [
+        ({"model": PRICED}, None, PRICE),
+        ({"model": f"openai/{PRICED}"}, None, PRICE),
+        ({"model": f"a_gateway/{PRICED}"}, None, PRICE),
+        (
+            {"model": "gpt-5"},
+            "priority",
+            listed("gpt-5", "openai", "priority", cache_read_tokens=4),
+        ),
+        ({"model": f"groq/{LLAMA}"}, None, listed(LLAMA, "groq")),
+        ({"model": LLAMA, "base_url": "https://api.groq.com/v1"}, None, listed(LLAMA, "groq")),
+        ({"model": "ollama/deepseek-r1"}, None, 0),
+    ],
+)
+async def test_an_openai_agent_is_charged_its_models_price(state, about, tier, price):
     used = agents.Usage(requests=1, total_tokens=10, **USED)
     used.input_tokens_details.cached_tokens = 4
     model = ScriptedModel([ModelStep(output=[assistant_message(TEXT)], usage=used)])
-    model.model = name
+    vars(model).update(about)
+    settings = agents.ModelSettings(extra_args={"service_tier": tier})
 
     async def run():
-        await openai_agents.Runner.run(agents.Agent("a", model=model), "q")
+        await openai_agents.Runner.run(agents.Agent("a", model=model, model_settings=settings), "q")
 
-    assert (await outcome(state, run))[1] == {**cost_of(1), "usd": pytest.approx(PRICE)}
+    assert {"usd": 0, **(await outcome(state, run))[1]} == {
+        **cost_of(1),
+        "usd": pytest.approx(price),
+    }
 
 
-async def test_a_graph_is_charged_its_models_price(state):
+@pytest.mark.parametrize(("given", "sent"), [(None, True), (False, False)])
+async def test_an_openai_agents_stream_is_asked_for_its_usage(state, given, sent):
+    def respond(call):
+        return ModelStep(output=[assistant_message(str(call.model_settings.include_usage))])
+
+    model = ScriptedModel([ModelStep.respond(respond)])
+    agent = agents.Agent("a", model=model, model_settings=agents.ModelSettings(include_usage=given))
+
+    async def run():
+        async for _ in openai_agents.Runner.run_streamed(agent, "q").stream_events():
+            pass
+
+    assert (await outcome(state, run))[2] == [str(sent)]
+
+
+ON_AWS = f"us.anthropic.{CLAUDE}-20250929-v1:0"
+
+
+@pytest.mark.parametrize(
+    ("called", "about", "details", "price"),
+    [
+        ({}, {"model_name": PRICED}, {"cache_read": 4}, PRICE),
+        (
+            {},
+            {"model_name": "gpt-5", "service_tier": "flex"},
+            {"flex": 3, "flex_cache_read": 4},
+            listed("gpt-5", "openai", "flex", cache_read_tokens=4),
+        ),
+        (
+            {},
+            {"model_name": CLAUDE},
+            {"cache_creation": 0, "ephemeral_5m_input_tokens": 2, "ephemeral_1h_input_tokens": 4},
+            (1 * 3 + 2 * 3.75 + 4 * 6 + 3 * 15) / 1e6,
+        ),
+        ({}, {"model_name": CLAUDE}, {"cache_read": 100}, (7 * 3 + 100 * 0.3 + 3 * 15) / 1e6),
+        ({"ls_provider": "amazon_bedrock", "ls_model_name": ON_AWS}, {}, {}, listed(ON_AWS, "aws")),
+        ({"ls_provider": "ollama"}, {"model_name": "deepseek-r1:8b"}, {}, 0),
+    ],
+)
+async def test_a_graph_is_charged_its_models_price(state, called, about, details, price):
     class Priced(Chat):
+        def _get_ls_params(self, *args, **options):
+            return called
+
         def _generate(self, *args, **options):
             reply = (result := super()._generate(*args, **options)).generations[0].message
-            reply.response_metadata["model_name"] = PRICED
-            reply.usage_metadata["input_token_details"] = {"cache_read": 4}
+            reply.response_metadata.update(about)
+            reply.usage_metadata["input_token_details"] = details
             return result
 
     async def ask(state):
         await Priced().ainvoke(["q", "a"])
 
-    assert (await outcome(state, run_of(ask)))[1] == {**cost_of(1), "usd": pytest.approx(PRICE)}
+    usage = (await outcome(state, run_of(ask)))[1]
+    assert {"usd": 0, **usage} == {**cost_of(1), "usd": pytest.approx(price)}
+
+
+async def test_a_failure_to_price_a_reply_does_not_lose_it(state, monkeypatch):
+    monkeypatch.setattr(genai_prices, "calc_price", lambda *a, **k: 1 / 0)
+    assert await outcome(state, Rig(state, openai_agent, False).agent()) == (TEXT, cost_of(2), [])
 
 
 # pydantic-ai
@@ -308,6 +385,56 @@ async def test_a_delegate_that_shares_its_callers_usage_is_charged_once(state, c
         return (await inner.run("q", usage=ctx.usage)).output
 
     assert (await outcome(state, pydantic_agent(Calls(), delegate, False)))[1] == cost_of(4)
+
+
+async def test_a_rejected_reply_is_charged_when_the_fallback_fails(state):
+    def fail(messages, info):
+        raise ZeroDivisionError
+
+    def reject(response: pydantic_ai.ModelResponse) -> bool:
+        return True
+
+    model = FallbackModel(FunctionModel(saying()), FunctionModel(fail), fallback_on=reject)
+    agent = pydantic_ai.Agent(model, capabilities=[Durability()])
+
+    async def run():
+        with pytest.raises(ZeroDivisionError):
+            await agent.run("q")
+
+    assert (await outcome(state, run))[1] == cost_of(1)
+
+
+@pytest.mark.parametrize("capabilities", [list, lambda: [Durability()]], ids=["plain", "durable"])
+@pytest.mark.parametrize("in_a_tool", [False, True])
+async def test_an_agent_that_a_capability_runs_is_charged_once(state, capabilities, in_a_tool):
+    inner = pydantic_ai.Agent(FunctionModel(saying()), capabilities=capabilities())
+
+    class Summary(AbstractCapability):
+        id = "summary"
+
+        @durable_operation("sum_up")
+        async def sum_up(self, ctx: pydantic_ai.RunContext) -> str:
+            return (await inner.run("q", usage=ctx.usage)).output
+
+        async def before_run(self, ctx):
+            if not in_a_tool:
+                await self.sum_up(ctx)
+
+    async def act(ctx: pydantic_ai.RunContext) -> str:
+        return await summary.sum_up(ctx) if in_a_tool else ""
+
+    def respond(messages, info):
+        call = pydantic_ai.ToolCallPart("act", {}, tool_call_id="a")
+        parts = [call if len(messages) == 1 else pydantic_ai.TextPart(TEXT)]
+        return pydantic_ai.ModelResponse(parts, usage=pydantic_ai.RequestUsage(**USED))
+
+    own = [summary := Summary(), Durability()]
+    agent = pydantic_ai.Agent(FunctionModel(respond), tools=[act], capabilities=own)
+
+    async def run():
+        return (await agent.run("q")).usage.total_tokens
+
+    assert await outcome(state, run) == (30, cost_of(3), [])
 
 
 async def test_a_429_from_the_model_holds_its_rate(state):

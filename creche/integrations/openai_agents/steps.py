@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -117,8 +118,7 @@ def _prepare_model(model: Any) -> Any:
             def stream_response(*args: Any, **options: Any) -> AsyncIterator[Any]:
                 if (scope := _scope.get()) is None:
                     return stream(*args, **options)
-                call = functools.partial(stream, *args, **options)
-                return _stream_model(model, scope, call, _request(*args, **options))
+                return _stream_model(model, scope, stream, *args, **options)
 
             _install(model, "stream_response", stream_response)
     return model
@@ -251,31 +251,40 @@ async def _call_agent(scope: StepScope, inner: Any, context: Any, arguments: str
         return await inner(context, arguments)
 
 
-def _request(system_instructions: object, input: object, *_: object, **__: object) -> list[object]:
-    return [system_instructions, input]
+def _request(
+    system_instructions: object, input: object, model_settings: Any, *_: object, **__: object
+) -> tuple[list[object], agents.ModelSettings]:
+    """What a model is asked, and with which settings."""
+    return [system_instructions, input], model_settings
 
 
 async def _call_model(
     model: agents.Model, scope: StepScope, inner: Any, *args: Any, **options: Any
 ) -> Any:
+    request, settings = _request(*args, **options)
+
     async def call() -> Any:
         try:
             response = await inner(*args, **options)
         except Exception as error:
-            await _charge(model, scope, getattr(error, _FAILED_USAGE, None))
+            await _charge(model, settings, scope, getattr(error, _FAILED_USAGE, None))
             raise
-        await _charge(model, scope, response.usage)
+        await _charge(model, settings, scope, response.usage)
         return response
 
-    return await _step(scope, "model", call, *_request(*args, **options), **scope.limits)
+    return await _step(scope, "model", call, *request, **scope.limits)
 
 
-async def _charge(model: agents.Model, scope: StepScope, used: Any) -> None:
+async def _charge(
+    model: agents.Model, settings: agents.ModelSettings, scope: StepScope, used: Any
+) -> None:
     if used is not None:
         counts, cache = (used.input_tokens, used.output_tokens), used.input_tokens_details
         usd = price_of(
             getattr(model, "model", None),
             *counts,
+            url=getattr(getattr(model, "_client", model), "base_url", None),
+            tier=(settings.extra_args or {}).get("service_tier"),
             cache_read=getattr(cache, "cached_tokens", None),
             cache_write=getattr(cache, "cache_write_tokens", None),
         )
@@ -283,18 +292,22 @@ async def _charge(model: agents.Model, scope: StepScope, used: Any) -> None:
 
 
 async def _stream_model(
-    model: agents.Model,
-    scope: StepScope,
-    call: Callable[[], AsyncIterator[Any]],
-    request: list[object],
+    model: agents.Model, scope: StepScope, inner: Any, *args: Any, **options: Any
 ) -> AsyncIterator[Any]:
     """Give the events as they come, but the last only once all are committed."""
     live: asyncio.Queue[Any] = asyncio.Queue()
     given = 0
+    request, settings = _request(*args, **options)
+    if settings.include_usage is None:
+        # Unless it is asked to, a provider other than OpenAI streams no usage.
+        settings = dataclasses.replace(settings, include_usage=True)
 
     async def read() -> list[Any]:
         events, ending, used = [], False, None
-        stream: Any = call()
+        if "model_settings" in options:
+            stream = inner(*args, **options | {"model_settings": settings})
+        else:
+            stream = inner(*request, settings, *args[3:], **options)
         try:
             async for event in stream:
                 events.append((event, getattr(event, _CONTROL, None)))
@@ -303,10 +316,10 @@ async def _stream_model(
                 if event.type == "response.output_text.delta" and scope.emit:
                     await emit_text(scope.ctx, event.delta)
                 elif event.type in _LAST_EVENTS and hasattr(event, "response"):
-                    await _charge(model, scope, used := event.response.usage)
+                    await _charge(model, settings, scope, used := event.response.usage)
         except Exception as error:
             if used is None:
-                await _charge(model, scope, getattr(error, _FAILED_USAGE, None))
+                await _charge(model, settings, scope, getattr(error, _FAILED_USAGE, None))
             setattr(error, _EVENTS, events)
             raise
         finally:

@@ -13,6 +13,7 @@ from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BoundDurableOperation,
     CacheIdentity,
+    CapabilityOperationId,
     CapabilityOperationParams,
     DurableOperation,
     DurableOperationId,
@@ -48,8 +49,9 @@ class AgentSteps(JournalCallableOperationBackend[None]):
     def bind(
         self, operation: DurableOperation[Params, Wire, Result]
     ) -> BoundDurableOperation[Params, Wire, Result]:
-        if isinstance(operation.operation_id, _MODEL_CALLS):
-            charged = functools.partial(usage.call_model, operation.handler)
+        if isinstance(kind := operation.operation_id, (*_MODEL_CALLS, CapabilityOperationId)):
+            call = usage.call_model if isinstance(kind, _MODEL_CALLS) else usage.call_capability
+            charged = functools.partial(call, operation.handler)
             operation = dataclasses.replace(operation, handler=charged)
         return super().bind(dataclasses.replace(operation, cache_identity=_Whole()))
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any
 
 from pydantic_ai import ModelResponse, RequestUsage, RunUsage
+from pydantic_ai._model_request_attempts import carried_attempts, carried_partial_response
 from pydantic_ai.exceptions import FallbackExceptionGroup
 from pydantic_ai.models._streamed_before_failing import streamed_before_failing
 
 from creche.integrations._model_steps import charge_tokens
 from creche.integrations.pydantic_ai import runs
 
-#: In a tool or an output function: the durable runs that it has begun, which charge for themselves.
+#: In a block of `charging_delegates`: the durable runs that it has begun, which charge themselves.
 _durable_runs: ContextVar[list[str]] = ContextVar("creche_durable_runs")
 
 
@@ -24,14 +26,30 @@ async def call_model(handler: Callable[[Any], Awaitable[Any]], params: Any) -> A
     try:
         result = await handler(params)
     except Exception as error:
-        attempts = error.attempts if isinstance(error, FallbackExceptionGroup) else ()
+        attempts = (
+            error.attempts if isinstance(error, FallbackExceptionGroup) else carried_attempts(error)
+        )
         await _charge(attempt.usage for attempt in attempts)
-        if (partial := streamed_before_failing(error)) is not None:
+        if partial := streamed_before_failing(error) or carried_partial_response(error):
             await _charge_response(partial, params)
         raise
     # A streamed request may give its response inside a record.
     await _charge_response(getattr(result, "response", result), params)
     return result
+
+
+async def call_capability(handler: Callable[[Any], Awaitable[Any]], params: Any) -> Any:
+    """A capability's operation may run an agent, as a tool may: to sum up a history, for one."""
+    if _durable_runs.get(None) == []:
+        return await handler(params)  # the tool or operation around it will charge
+    # The run's usage is shared with parallel calls, so the operation gets a copy.
+    shared, ctx = params.run_context.usage, copy.copy(params.run_context)
+    before, ctx.usage = copy.copy(shared), copy.copy(shared)
+    try:
+        async with charging_delegates(ctx.usage):
+            return await handler(dataclasses.replace(params, run_context=ctx))
+    finally:
+        shared.incr(ctx.usage - before)
 
 
 def note_durable_run(agent: str) -> None:
@@ -70,7 +88,7 @@ def _priced(response: ModelResponse) -> RunUsage:
     used = RunUsage()
     used.incr(response.usage)
     if used.cost is None and response.model_name:
-        with contextlib.suppress(LookupError, ValueError):
+        with contextlib.suppress(Exception):  # the reply is paid for, and must not be lost
             used.cost = response.cost().total_price
     return used
 
