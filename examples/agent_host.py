@@ -59,19 +59,26 @@ Session = creche.Session[anthropic.AsyncAnthropic]
 
 async def ask(ctx: Context, messages: list[MessageParam], **request: Any) -> Message:
     """The function of each step that calls the model."""
+    reply = None
     try:
         async with ctx.deps.messages.stream(model=MODEL, messages=messages, **request) as stream:
-            async for text in stream.text_stream:
-                await ctx.emit(text)
-            reply = await stream.get_final_message()
+            async for event in stream:
+                reply = stream.current_message_snapshot
+                if event.type == "text":
+                    await ctx.emit(event.text)
     except anthropic.RateLimitError as error:  # this holds every step of the rate
         raise creche.RetryAfter(error.response.headers.get("retry-after", 10)) from error
-    await ctx.charge(tokens=reply.usage.input_tokens + reply.usage.output_tokens)
+    finally:
+        if reply:  # one that broke off is paid for too
+            await ctx.charge(tokens=reply.usage.input_tokens + reply.usage.output_tokens)
+    if reply is None or reply.stop_reason is None:
+        raise anthropic.APIConnectionError(request=stream.response.request)
     return reply
 
 
 def is_outage(error: BaseException) -> bool:
-    return isinstance(error, anthropic.APIStatusError) and error.status_code >= 500
+    # An error in the middle of a stream has the stream's status, 200.
+    return isinstance(error, anthropic.APIStatusError) and not 400 <= error.status_code < 500
 
 
 # The subagents. Their docstrings and annotations are what the model sees of them.

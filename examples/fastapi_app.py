@@ -18,7 +18,8 @@ import os
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Header, HTTPException
+from fastapi import Depends, FastAPI, Header, HTTPException, Request
+from fastapi.responses import JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 import creche
@@ -50,6 +51,12 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 app = FastAPI(lifespan=lifespan)
+
+
+@app.exception_handler(creche.InvalidInput)
+async def refuse(request: Request, error: Exception) -> JSONResponse:
+    """A topic or an id that is blank or too long is the caller's mistake."""
+    return JSONResponse({"detail": str(error)}, status_code=422)
 
 
 @app.put("/reports/{topic}", status_code=202)

@@ -50,4 +50,5 @@ def events_in(lines: Iterator[str]) -> Iterator[dict[str, str]]:
 if __name__ == "__main__":
     with httpx.Client(timeout=60) as client:
         for sections in follow(sys.argv[1], client):
-            print(" | ".join(sections), flush=True)
+            line = " | ".join(sections)
+            print("".join(char if char.isprintable() else " " for char in line), flush=True)

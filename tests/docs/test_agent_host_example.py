@@ -1,6 +1,7 @@
 """The chat host example, against its scripted model."""
 
 import contextlib
+import gc
 import os
 import runpy
 import signal
@@ -12,6 +13,7 @@ import typing
 from pathlib import Path
 
 import anthropic
+import attrs
 import pytest
 import trio
 
@@ -276,6 +278,45 @@ async def test_a_429_holds_the_other_subagents_too(state, scripted):
                 while (await chat.get(handle.id)).waiting_on != reason:
                     await anext(events)
     assert len(times) == 1
+
+
+# The SDK leaves its own generators open when a stream ends in an error.
+@pytest.mark.filterwarnings("ignore:Async generator:ResourceWarning")
+@pytest.mark.parametrize("end", [[("error", {"error": {"type": "overloaded_error"}})], []])
+async def test_a_stream_that_breaks_is_charged_and_tried_again(state, scripted, monkeypatch, end):
+    whole, replies = scripted.events_of, []
+
+    def events_of(message):
+        replies.append(message["usage"])
+        events = list(whole(message))
+        return events[:3] + end if len(replies) == 1 else events
+
+    monkeypatch.setattr(scripted, "events_of", events_of)
+    async with hosting(state, scripted, scripted.chat, "agent_host.py") as (host, chat, names):
+        names["write"].__globals__["RETRY"] = attrs.evolve(names["RETRY"], backoff=0.001)
+        handle = await chat.spawn(names["look_into"]("owls", "uses"))
+        assert await handle.result() == "Much is written about owls."
+        broken = replies[0]["input_tokens"] + 1
+        assert await host.usage(handle.id) == {"tokens": broken + sum(replies[1].values())}
+    gc.collect()
+
+
+async def test_a_reply_goes_back_to_the_model_with_no_field_of_the_sdks_own(state, scripted):
+    requests = []
+
+    def script(request):
+        requests.append(request)
+        return scripted.reply(request, scripted.say("Yes."))
+
+    async with hosting(state, scripted, script, "agent_host.py") as (_, chat, names):
+        talk = await chat.spawn(names["conversation"]())
+        for text in ("one", "two", "three"):
+            await chat.signal(talk.id, "heard", names["Heard"](text, from_user=True))
+        async for chunk in talk.stream():
+            if chunk.value == ["you", "three"]:
+                break
+    [block] = requests[1]["messages"][1]["content"]
+    assert block.keys() <= anthropic.types.TextBlockParam.__annotations__.keys()
 
 
 REASONS = [it for it in typing.get_args(anthropic.types.StopReason) if it != "tool_use"]

@@ -43,6 +43,7 @@ def test_a_reader_gets_each_word_once_though_server_and_worker_are_killed(state)
             with worker("0"), web_until_killed(listener.fileno()):
                 seen = list(reader)
                 assert http.get("/reports/nosuch/events").status_code == 404
+                assert http.put("/reports/%20").status_code == 422
                 assert http.get(url, headers={"Last-Event-ID": "x"}).status_code == 422
     # The first of these is the restarted step's; the word before the kill is not sent again.
     assert seen[:3] == [["history"], ["history of"], ["history of bees"]]
