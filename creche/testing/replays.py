@@ -66,6 +66,8 @@ class _Facts:
     #: Calls that cannot be told from others: those that concurrent branches have both made, and
     #: all of a kind and name whose inputs have changed.
     unclear: set[tuple[str, ...]] = attrs.field(factory=set)
+    #: By name, the steps that have run. One may be recorded though a crash kept it from the body.
+    tried: dict[str, set[_Key]] = attrs.field(factory=dict)
 
     def __iter__(self) -> Iterator[_Fact]:
         return itertools.chain(*self.by_key.values(), *self.inside.values())
@@ -240,7 +242,9 @@ class ObservedRun:
             fact.outcome, fact.setback, fact.task_id = outcome, setback, task_id
             fact.order, fact.code, fact.open = None, self.code, False
         else:
-            if not call.ran and call.frame.outcomes[kind, name, outcome] > 0 and kind != SIGNAL:
+            was_given = call.frame.outcomes[kind, name, outcome] > 0 and kind != SIGNAL
+            only_others_ran = kind == STEP and call.key not in facts.tried.get(name, [call.key])
+            if not call.ran and (was_given or only_others_ran):
                 facts.unclear.add((kind, name))  # it was given the outcome of its old inputs
             ordered = facts is self.past.facts and self.past.whole and not stopped
             order = next(self.past.orders) if ordered else None
@@ -328,6 +332,7 @@ def watch_try() -> Iterator[None]:
         yield
         return
     call.ran = True
+    call.frame.facts.tried.setdefault(call.key[1], set()).add(call.key)
     if call.fact is not None and call.is_owed:
         call.run.broken(PAST, f"ran {_describe(call.fact)} again, after it {call.fact.outcome}")
     inside = call.frame.facts.inside.setdefault((call.key, call.nth), _Facts())

@@ -43,6 +43,10 @@ def test_a_random_workload_on_two_hosts_breaks_no_promise():
     assert soak.random_workloads(range(12)) == {"seeds": 12}
 
 
+def test_the_witness_allows_for_changed_inputs_whose_old_outcome_a_crash_hid():
+    assert soak.random_workloads([10353]) == {"seeds": 1}
+
+
 def test_real_sigkills_break_no_promise():
     children = psutil.Process().children()
     assert sum(real_kills.run(seed=1, kills=4).values()) > 0
