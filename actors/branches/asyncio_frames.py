@@ -28,7 +28,7 @@ _WAITS_IN = {
     asyncio.Event.wait.__code__: BlockedIn.MESSAGE,
 }
 _OWN_CODE = os.path.dirname(__file__) + os.sep
-_ASKS_A_GENERATOR = ("async_generator_asend", "async_generator_athrow")
+_ASKS_A_GENERATOR = ("async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _EXITS = ("__aexit__", "__exit__")
 
 
@@ -44,7 +44,7 @@ def _chain(task: asyncio.Task[Any]) -> Iterator[_Suspended]:
     """From the outside in."""
     awaited: object = task.get_coro()
     while True:
-        if type(awaited).__name__ in _ASKS_A_GENERATOR:
+        while type(awaited).__name__ in _ASKS_A_GENERATOR:
             awaited = gc.get_referents(awaited)[0]
         if isinstance(awaited, types.CoroutineType):
             link = _Suspended(awaited, awaited.cr_code, awaited.cr_await)
