@@ -205,12 +205,18 @@ async def _prepare(
     kept = [entry.undone() if entry.position in redone else entry for entry in past]
     dealt_with = {e.value for e in kept if (e.key.kind, e.status) == (JOIN, StepStatus.FAILED)}
     failed = set(await journal.failed_children(kept, blocked=by_hand)) - dealt_with
+    aside, respawns = set(plan.aside), False
     for index, entry in enumerate(kept):
         if entry.key.kind == CHILD and entry.value in failed:
+            respawns = True
             # With its id, the child goes on from its own journal, as its parent does.
             kept[index] = entry.undone()._replace(value=entry.value if by_hand else None)
+        elif respawns and entry.status is StepStatus.ABANDONED:
+            # What cut it off may come after that spawn, which cannot wait for it or what followed.
+            aside.update(later.position for later in kept[index:] if later.position is not None)
+            respawns = False
     base = max([plan.base, *(entry.position or 0 for entry in past)])
-    plan = attrs.evolve(plan, failures=failures, base=base, redo=())
+    plan = attrs.evolve(plan, failures=failures, base=base, redo=(), aside=tuple(sorted(aside)))
     if past:
         changed = [new for new, old in zip(kept, past, strict=True) if new is not old]
         await journal.write(*changed, plan.entry())

@@ -314,3 +314,29 @@ async def test_a_failed_parent_that_outlasts_its_retention_keeps_its_child_for_a
         await sim.advance(600)  # its notice is unread, which keeps it
         await (await host.retry(failed.task_id)).result()
     assert attempts == [1, 1]
+
+
+async def test_a_child_is_spawned_again_though_what_followed_it_cut_off_a_step(sim):
+    @creche.task
+    async def helper(ctx) -> None:
+        await trio.sleep(100)
+
+    @creche.task
+    async def body(ctx) -> str:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(ctx.step, "slow", trio.sleep, 1000)
+            await ctx.step("quick", trio.sleep, 1)
+            await ctx.spawn(helper())
+            nursery.cancel_scope.cancel()
+        await ctx.step("next", done.append, "next")
+        await ctx.step("last", trio.sleep, 10)
+        return "done"
+
+    done = []
+    async with sim.open_host(tasks=[body, helper]) as host:
+        handle = await host.session("s").spawn(body())
+        await sim.advance(5)
+        sim.crash()
+    async with sim.open_host(tasks=[body, helper]) as host:
+        assert await (await host.retry(handle.id)).result() == "done"
+    assert done == ["next"]
