@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import logging
+import weakref
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, TypedDict
@@ -10,6 +13,8 @@ from typing import Any, TypedDict
 import genai_prices
 
 import creche
+
+logger = logging.getLogger("creche")
 
 Reserve = Mapping[str, float | Decimal]
 
@@ -41,6 +46,36 @@ async def charge_tokens(
             await ctx.charge(**spent)
 
 
+_noted = weakref.WeakKeyDictionary[creche.Context[Any], set[str]]()
+
+
+async def note_no_usage(ctx: creche.Context[Any], model: object) -> None:
+    """Say in the task's history, once for each model, that its total is too low."""
+    noted = _noted.setdefault(ctx, set())
+    if isinstance(model, str) and model not in noted:
+        noted.add(model)
+        await ctx.progress(f"A reply from {model} reported no usage, so it was not charged.")
+
+
+def warn_unpriced(model: object, provider: str | None) -> None:
+    if isinstance(model, str) and not _is_local(model, provider):
+        _warn_unpriced_once(model)
+
+
+@functools.lru_cache(maxsize=256)
+def _warn_unpriced_once(model: str) -> None:
+    logger.warning(
+        "no price is known for the model %r, so a usd budget does not hold its calls; "
+        "cap tokens too",
+        model,
+    )
+
+
+def _is_local(model: str, provider: str | None) -> bool:
+    gateway, _, rest = model.partition("/")
+    return (provider or "").startswith(_LOCAL) or (bool(rest) and gateway.startswith(_LOCAL))
+
+
 def price_of(
     model: object,
     input_tokens: int | None,
@@ -57,7 +92,7 @@ def price_of(
     name = str(model)
     # A gateway's name for a model begins with its provider, as in "openai/gpt-4o".
     gateway, _, rest = name.partition("/")
-    if (provider or "").startswith(_LOCAL) or (rest and gateway.startswith(_LOCAL)):
+    if _is_local(name, provider):
         return None
     read, cached = input_tokens or 0, (cache_read or 0) + (cache_write or 0)
     counts = {
@@ -82,6 +117,7 @@ def price_of(
                 used = genai_prices.Usage(**counts)
                 price = genai_prices.calc_price(used, known_as, price_context=about, **seller)
                 return Decimal(price.total_price)
+    warn_unpriced(model, provider)
     return None
 
 

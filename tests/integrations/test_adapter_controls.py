@@ -2,8 +2,12 @@
 
 import asyncio
 import contextlib
+import copy
 import itertools
+import sys
 import threading
+import types
+import uuid
 
 import agents
 import genai_prices
@@ -11,10 +15,11 @@ import pydantic_ai
 import pytest
 import trio
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+from durable_tools import details
 from framework_tools import Calls, Hosts
 from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
@@ -22,6 +27,8 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from pydantic_ai.capabilities import AbstractCapability, durable_operation
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.models.test import TestModel
+from pydantic_ai.models.test import TestStreamedResponse as ScriptedStream
 
 import creche
 from creche.integrations import langgraph, openai_agents
@@ -183,6 +190,14 @@ async def outcome(state, run):
         [task] = await host.list()
         chunks = await host.chunks(task.task_id)
         return gave, await host.usage(task.task_id), [chunk.value for chunk in chunks]
+
+
+async def usage_of(state, run):
+    """What a run was charged, and the progress in its history."""
+    rig = Rig(state, None, False)
+    async with rig.open(body := rig.task(run)) as host:
+        await (handle := await host.session("me").spawn(body())).result()
+        return await host.usage(handle.id), await details(host, handle.id, "progress")
 
 
 async def test_each_reply_is_charged_and_emitted_once(rig):
@@ -354,6 +369,66 @@ async def test_a_failure_to_price_a_reply_does_not_lose_it(state, monkeypatch):
     assert await outcome(state, Rig(state, openai_agent, False).agent()) == (TEXT, cost_of(2), [])
 
 
+def pydantic_model(name, used):
+    reply = pydantic_ai.ModelResponse(
+        [pydantic_ai.TextPart(TEXT)],
+        usage=pydantic_ai.RequestUsage(**used),
+        model_name=name,
+        provider_name="openai",
+    )
+
+    class Model(TestModel):
+        async def request(self, *args):
+            return copy.copy(reply)
+
+    return lambda: pydantic_ai.Agent(Model(), capabilities=[Durability()]).run("q")
+
+
+def openai_model(name, used):
+    reply = ModelStep(output=[assistant_message(TEXT)], usage=agents.Usage(**used))
+    (model := ScriptedModel([reply] * 2)).model = name
+    return lambda: openai_agents.Runner.run(agents.Agent("a", model=model), "q")
+
+
+def langchain_model(name, used):
+    class Model(Chat):
+        def _get_ls_params(self, *args, **options):
+            return {"ls_model_name": name}
+
+        def _generate(self, *args, **options):
+            usage = {**used, "total_tokens": 10} if used else None
+            return ChatResult(
+                generations=[ChatGeneration(message=AIMessage(TEXT, usage_metadata=usage))]
+            )
+
+    async def ask(state):
+        await Model().ainvoke("q")
+
+    return run_of(ask)
+
+
+def twice(call):
+    async def run():
+        await call()
+        await call()
+
+    return run
+
+
+@pytest.mark.parametrize("model", [pydantic_model, openai_model, langchain_model])
+async def test_replies_with_no_usage_are_noted_once_in_the_history(state, model):
+    note = "A reply from mine reported no usage, so it was not charged."
+    assert await usage_of(state, twice(model("mine", {}))) == ({}, [note])
+
+
+@pytest.mark.parametrize("model", [pydantic_model, openai_model, langchain_model])
+async def test_a_model_with_no_price_is_logged_once(state, model, caplog):
+    name = f"unlisted {uuid.uuid4().hex}"
+    assert await usage_of(state, twice(model(name, USED))) == (cost_of(2), [])
+    [warning] = caplog.messages
+    assert warning.startswith(f"no price is known for the model {name!r}")
+
+
 # pydantic-ai
 
 
@@ -469,6 +544,63 @@ async def test_a_stream_that_fails_is_charged_what_it_had_used(state):
     assert (usage["output_tokens"], emitted) == (2, ["High tide"])
 
 
+@pytest.mark.parametrize("error", [ConnectionError, TimeoutError])
+async def test_a_stream_that_is_cut_off_before_its_first_event_is_charged_its_input(state, error):
+    limits = []
+
+    class Silent(ScriptedStream):
+        async def _get_event_iterator(self):
+            self._usage = pydantic_ai.RequestUsage(input_tokens=7)
+            if error is TimeoutError:
+                limits[-1].reschedule(0)
+                await asyncio.Future()
+            raise error
+            yield
+
+    class Model(TestModel):
+        @contextlib.asynccontextmanager
+        async def request_stream(self, messages, settings, parameters, run_context=None):
+            yield Silent(parameters, "test", pydantic_ai.ModelResponse([]), messages, "test")
+
+    agent = pydantic_ai.Agent(Model(), capabilities=[Durability()])
+
+    async def run():
+        limits.append(asyncio.timeout(60))
+        with pytest.raises(error):
+            async with limits[-1], agent.run_stream("q") as result:
+                await result.get_output()
+
+    assert await usage_of(state, run) == ({"tokens": 7, "input_tokens": 7}, [])
+
+
+async def test_an_output_that_is_made_again_is_charged_again(state):
+    inner, calls = pydantic_ai.Agent(FunctionModel(saying())), Calls()
+
+    async def count(ctx: pydantic_ai.RunContext, text: str) -> object:
+        await inner.run(await calls.make("inner"), usage=ctx.usage)
+        return range(3)
+
+    output = pydantic_ai.TextOutput(count)
+    agent = pydantic_ai.Agent(
+        FunctionModel(saying()), output_type=output, capabilities=[Durability()]
+    )
+
+    async def part(ctx):
+        result = await agent.run("q")
+        await ctx.charge(fees=1)
+        await ctx.step("after", calls.make, "after")
+        await ctx.wait_signal("more", prompt="More?")
+        return result.output, result.usage.total_tokens
+
+    hosts = Hosts(state, part)
+    await hosts.answer({"More?": None})
+    await hosts.answer({"End?": None})
+    async with hosts.open() as host:
+        await (handle := await hosts.handle(host)).result()
+        assert await host.usage(handle.id) == {**cost_of(4), "fees": 1}
+    assert (hosts.gave, calls) == ([(range(3), 20)] * 2, ["inner", "after", "inner", "inner"])
+
+
 # LangGraph
 
 
@@ -505,6 +637,131 @@ async def test_a_reply_from_langchains_cache_is_not_charged(state):
             await model.ainvoke(["q", "a"])
 
     assert (await outcome(state, run_of(twice)))[1] == cost_of(1)
+
+
+class Wrapper(BaseChatModel):
+    """It gives the reply of another model as a new message."""
+
+    _llm_type = "wrapper"
+    inner: BaseChatModel
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        reply = self.inner.invoke(messages)
+        reply = AIMessage(reply.content, usage_metadata=reply.usage_metadata)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+    async def _astream(self, messages, stop=None, run_manager=None, **options):
+        async for chunk in self.inner.astream(messages):
+            yield ChatGenerationChunk(message=chunk)
+
+
+class Routed(Chat):
+    """It asks another model first, and then uses 2 tokens of its own."""
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        Chat().invoke(messages)
+        used = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
+        return ChatResult(generations=[ChatGeneration(message=AIMessage("", usage_metadata=used))])
+
+
+class Broken(Chat):
+    def _stream(self, messages, stop=None, run_manager=None, **options):
+        used = {"input_tokens": 7, "output_tokens": 0, "total_tokens": 7}
+        yield ChatGenerationChunk(message=AIMessageChunk("High", usage_metadata=used))
+        raise ConnectionError
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        """As langchain-openai fails on a reply that does not fit its schema."""
+        error, used = ValueError(), {"prompt_tokens": 7, "completion_tokens": 3}
+        error.response = types.SimpleNamespace(json=lambda: {"usage": used})
+        raise error
+
+
+ASKED = [HumanMessage("q"), HumanMessage("a")]
+
+
+async def wrapped_twice(state):
+    await Wrapper(inner=Wrapper(inner=Chat())).ainvoke(ASKED)
+
+
+async def wrapped_stream(state):
+    async for _ in Wrapper(inner=Wrapper(inner=Chat())).astream(ASKED):
+        pass
+
+
+async def wrapped_cache(state):
+    model = Wrapper(inner=Chat(cache=InMemoryCache()))
+    await twice(lambda: model.ainvoke(ASKED))()
+
+
+async def batches(state):
+    await Chat().agenerate([ASKED] * 2)
+    await Wrapper(inner=Chat()).agenerate([ASKED] * 2)
+
+
+async def routed(state):
+    await Routed().ainvoke(ASKED)
+
+
+async def between_chunks(state):
+    async for chunk in Chat().astream(ASKED):
+        if chunk.content == WORDS[0]:
+            await Chat().ainvoke(ASKED, {"tags": ["nostream"]}, stream=True)
+
+
+async def unparsed_reply(state):
+    await Broken().with_fallbacks([Chat()]).ainvoke(ASKED)
+
+
+async def broken_stream(state):
+    with pytest.raises(ConnectionError):
+        await Broken().ainvoke(ASKED, stream=True)
+
+
+async def stream_left_open(state):
+    await anext(Broken().astream(ASKED))
+
+
+@pytest.mark.parametrize(
+    ("node", "tokens", "emitted"),
+    [
+        (wrapped_twice, 10, []),
+        (wrapped_stream, 10, WORDS),
+        (wrapped_cache, 10, []),
+        (batches, 40, []),
+        (routed, 12, []),
+        (between_chunks, 20, WORDS),
+        (unparsed_reply, 20, []),
+        (broken_stream, 7, ["High"]),
+        (stream_left_open, 7, ["High"]),
+    ],
+)
+async def test_a_node_is_charged_once_for_all_that_providers_report(state, node, tokens, emitted):
+    _, usage, chunks = await outcome(state, run_of(node))
+    assert (usage["tokens"], chunks) == (tokens, emitted)
+
+
+async def test_chatopenai_asks_for_usage_in_a_node_unless_it_is_told_not_to(state, monkeypatch):
+    class BaseChatOpenAI(Chat):
+        stream_usage: bool | None = None
+
+        def _should_stream_usage(self, stream_usage=None):
+            return bool(self.stream_usage if stream_usage is None else stream_usage)
+
+        def _stream(self, messages, stop=None, run_manager=None, stream_usage=None, **options):
+            asked.append(self._should_stream_usage(stream_usage))
+            return super()._stream(messages)
+
+    async def ask(state):
+        await plain.ainvoke(ASKED, stream=True)
+        await plain.ainvoke(ASKED, stream=True, stream_usage=False)
+        await BaseChatOpenAI(stream_usage=False).ainvoke(ASKED, stream=True)
+
+    asked, plain = [], BaseChatOpenAI()
+    module = types.SimpleNamespace(BaseChatOpenAI=BaseChatOpenAI)
+    monkeypatch.setitem(sys.modules, "langchain_openai.chat_models.base", module)
+    await usage_of(state, run_of(ask))
+    assert (asked, plain._should_stream_usage()) == ([True, False, False], False)
 
 
 @pytest.mark.parametrize("options", [{"rate": "api"}, {"model_nodes": ["modle"]}])

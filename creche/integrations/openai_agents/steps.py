@@ -22,7 +22,13 @@ import agents
 from agents.sandbox import SandboxAgent
 
 import creche
-from creche.integrations._model_steps import StepLimits, charge_tokens, emit_text, price_of
+from creche.integrations._model_steps import (
+    StepLimits,
+    charge_tokens,
+    emit_text,
+    note_no_usage,
+    price_of,
+)
 
 
 class StepScope(NamedTuple):
@@ -269,16 +275,21 @@ async def _call_model(
         except Exception as error:
             await _charge(model, settings, scope, getattr(error, _FAILED_USAGE, None))
             raise
-        await _charge(model, settings, scope, response.usage)
+        await _charge(model, settings, scope, response.usage, replied=True)
         return response
 
     return await _step(scope, "model", call, *request, **scope.limits)
 
 
 async def _charge(
-    model: agents.Model, settings: agents.ModelSettings, scope: StepScope, used: Any
+    model: agents.Model,
+    settings: agents.ModelSettings,
+    scope: StepScope,
+    used: Any,
+    *,
+    replied: bool = False,
 ) -> None:
-    if used is not None:
+    if used is not None and (used.total_tokens or used.input_tokens or used.output_tokens):
         counts, cache = (used.input_tokens, used.output_tokens), used.input_tokens_details
         usd = price_of(
             getattr(model, "model", None),
@@ -289,6 +300,8 @@ async def _charge(
             cache_write=getattr(cache, "cache_write_tokens", None),
         )
         await charge_tokens(scope.ctx, *counts, total=used.total_tokens, usd=usd)
+    elif replied:
+        await note_no_usage(scope.ctx, getattr(model, "model", None))
 
 
 async def _stream_model(
@@ -316,10 +329,12 @@ async def _stream_model(
                 if event.type == "response.output_text.delta" and scope.emit:
                     await emit_text(scope.ctx, event.delta)
                 elif event.type in _LAST_EVENTS and hasattr(event, "response"):
-                    await _charge(model, settings, scope, used := event.response.usage)
+                    used = event.response.usage
+                    await _charge(model, settings, scope, used, replied=True)
         except Exception as error:
             if used is None:
-                await _charge(model, settings, scope, getattr(error, _FAILED_USAGE, None))
+                used = getattr(error, _FAILED_USAGE, None)
+                await _charge(model, settings, scope, used, replied=bool(events))
             setattr(error, _EVENTS, events)
             raise
         finally:

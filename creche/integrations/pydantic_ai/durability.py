@@ -14,6 +14,7 @@ from pydantic_ai import (
     AgentStreamEvent,
     DeferredToolRequests,
     DeferredToolResults,
+    ModelResponse,
     PartDeltaEvent,
     PartStartEvent,
     RunContext,
@@ -27,6 +28,7 @@ from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BaseDurabilityCapability,
     DurabilityEngineSpec,
+    ModelRequestParams,
     conversation_id_from_run_id,
     replay_scope,
 )
@@ -102,6 +104,13 @@ class Durability(BaseDurabilityCapability[AgentDepsT]):
                 pass
 
         return handler if self._emit else own
+
+    async def _withdraw_unreturned_response(
+        self, params: ModelRequestParams, response: ModelResponse | None
+    ) -> None:
+        if response is not None:
+            usage.note_cut_off(response)
+        await super()._withdraw_unreturned_response(params, response)
 
     def for_agent(self, agent: AbstractAgent[AgentDepsT, Any]) -> AbstractCapability[AgentDepsT]:
         if self.name or agent.name:

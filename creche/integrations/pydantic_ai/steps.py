@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import uuid
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -38,6 +39,8 @@ Result = TypeVar("Result")
 _TOOL_CALLS = (ToolsetCallToolParams, DynamicToolsetCallToolParams)
 _MODEL_CALLS = (ModelRequestId, ModelCompactMessagesId)
 _USED = "delegated_usage"
+#: Stands for an output that cannot be stored, and whose function was charged for a plain agent.
+_PAID_FOR = "paid for"
 
 
 class AgentSteps(JournalCallableOperationBackend[None]):
@@ -115,21 +118,25 @@ async def call_output_function(
     name: str, ctx: RunContext[Any], body: Callable[[], Awaitable[Any]]
 ) -> Any:
     """It has effects as a tool does, but pydantic-ai makes no durable operation of it."""
-    run, live = runs.find(ctx), []
+    task, run, live = runs.task_context(), runs.find(ctx), []
     place = f"{ctx.run_step} {ctx.tool_call_id}"
     place += f" {run.calls.count(name, place)}"
 
     async def call() -> Any:
         before = copy.copy(ctx.usage)
-        async with usage.charging_delegates(ctx.usage):
+        async with usage.charging_delegates(ctx.usage) as durable:
             live.append(await body())
-        used = JSON_CODEC.dump(RunUsage, ctx.usage - before)
-        return (live[0], used) if creche.is_storable(live[0]) else None
+        if creche.is_storable(live[0]):
+            return live[0], JSON_CODEC.dump(RunUsage, ctx.usage - before)
+        return _PAID_FOR if ctx.usage != before and not durable else None
 
     with run.held_up():
-        stored = await runs.task_context().step(
-            run.named(name), lambda _: call(), place, returns=Any
-        )
+        stored = await task.step(run.named(name), lambda _: call(), place, returns=Any)
+        if stored == _PAID_FOR and not live:
+            # Each replay pays anew, so it makes a step of its own and passes over those of others.
+            again = run.named(f"{name} again {runs.fingerprint(place)}")
+            await task.recall(again)
+            await task.step(f"{again} {uuid.uuid4().hex[:8]}", lambda: call(), returns=Any)
     if live:
         return live[0]
     if stored is None:
