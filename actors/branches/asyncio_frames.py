@@ -10,7 +10,7 @@ import gc
 import math
 import os
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import trio
@@ -27,6 +27,7 @@ _WAITS_IN = {
     asyncio.Condition.wait.__code__: BlockedIn.MESSAGE,
     asyncio.Event.wait.__code__: BlockedIn.MESSAGE,
 }
+_SHIELD_CALLBACKS = asyncio.shield.__code__.co_consts
 _OWN_CODE = os.path.dirname(__file__) + os.sep
 _ASKS_A_GENERATOR = ("async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _EXITS = ("__aexit__", "__exit__")
@@ -56,18 +57,48 @@ def _chain(task: asyncio.Task[Any]) -> Iterator[_Suspended]:
         awaited = link.awaiting
 
 
+def _future_of(chain: list[_Suspended]) -> asyncio.Future[Any] | None:
+    """What ``await future`` leaves behind is an iterator, which refers to the future."""
+    held = gc.get_referents(chain[-1].awaiting) if chain else ()
+    return next((future for future in held if isinstance(future, asyncio.Future)), None)
+
+
+def is_gathering(future: asyncio.Future[Any]) -> bool:
+    return type(future).__name__ == "_GatheringFuture"
+
+
 def blocked_in(task: asyncio.Task[Any]) -> BlockedIn | None:
     chain = list(_chain(task))
+    if (future := _future_of(chain)) is None or future.done():
+        return None  # it is about to run
     for link in chain:
         if found := _WAITS_IN.get(link.code):
             return found
-    if not chain or chain[-1].awaiting is None:
-        return None
-    # What ``await future`` leaves behind is an iterator, which refers to the future.
-    for future in gc.get_referents(chain[-1].awaiting):
-        if isinstance(future, asyncio.Task) or type(future).__name__ == "_GatheringFuture":
-            return BlockedIn.BRANCHES
-    return None
+    return BlockedIn.BRANCHES if isinstance(future, asyncio.Task) or is_gathering(future) else None
+
+
+def watched_by(task: asyncio.Task[Any]) -> Collection[asyncio.Future[Any]]:
+    """What it waits for in an `asyncio.wait` with no timeout. A cancel leaves those running."""
+    chain = list(_chain(task))
+    if (waiter := _future_of(chain)) is None or waiter.done():
+        return ()
+    for owner, code, _ in chain:
+        if code is asyncio.wait.__code__ and (frame := getattr(owner, "cr_frame", None)):
+            match dict(frame.f_locals):
+                case {"fs": set(futures), "timeout": None}:
+                    return list(futures)
+    return ()
+
+
+def shielded_by(task: asyncio.Task[Any]) -> Collection[asyncio.Future[Any]]:
+    """What it waits for through `asyncio.shield`. Only a callback's closure refers to that."""
+    return [
+        inner
+        for callback in gc.get_referents(_future_of(list(_chain(task))))
+        if type(callback) is types.FunctionType and callback.__code__ in _SHIELD_CALLBACKS
+        for cell in callback.__closure__ or ()
+        if isinstance(inner := cell.cell_contents, asyncio.Task)
+    ]
 
 
 class Sleep(NamedTuple):

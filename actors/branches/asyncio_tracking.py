@@ -298,11 +298,26 @@ class AsyncioBranches:
         self._call.branch.last_outcome = trio.current_time()
 
     def blocked(self, held: Collection[trio.lowlevel.Task]) -> set[BlockedIn | None]:
-        return {
-            None if branch.calls else frames.blocked_in(task)
-            for task, branch in list(self._live.items())
-            if branch.waits_for not in held
-        }
+        live, found = list(self._live.items()), set[BlockedIn | None]()
+        watching = False
+        for task, branch in live:
+            if branch.waits_for in held:
+                continue
+            if not branch.calls and self._are_own(
+                frames.watched_by(task) or frames.shielded_by(task)
+            ):
+                watching = True
+            else:
+                found.add(None if branch.calls else frames.blocked_in(task))
+        # A timeout could end such a wait. It would cut off no call, so no entry tells of it.
+        if watching and any(frames.timeouts_of(task) for task, _ in live):
+            found.add(None)
+        return found
+
+    def _are_own(self, futures: Collection[asyncio.Future[Any]]) -> bool:
+        """Whether a wait for these is a wait for branches, and nothing else."""
+        left = [future for future in futures if not future.done()]
+        return bool(left) and all(each in self._live or frames.is_gathering(each) for each in left)
 
     def end_sleep(self, lead: float) -> bool:
         ahead = trio.current_time() - self._bridge.loop.time()
@@ -324,6 +339,7 @@ class AsyncioBranches:
                 branch.waits_for in waiting or any(c.calling_back for c in branch.calls[-1:])
                 if branch.calls
                 else frames.blocked_in(task) is BlockedIn.BRANCHES
+                or self._are_own(frames.watched_by(task))
                 or any(held.covers(task, branch) for held in list(self._held_up))
             )
             and not frames.timeouts_of(task)

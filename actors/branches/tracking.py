@@ -216,7 +216,8 @@ def accounts_for(lead: float, seconds: float) -> bool:
 def _blocked_in(task: Task) -> BlockedIn | None:
     codes = [frame.f_code for frame, _ in task.iter_await_frames()]
     if any(code.co_qualname == "NurseryManager.__aexit__" for code in codes):
-        return BlockedIn.BRANCHES
+        # Once the last has ended, it is about to run.
+        return BlockedIn.BRANCHES if any(n.child_tasks for n in task.child_nurseries[-1:]) else None
     return next(filter(None, map(_WAITS_IN.get, codes)), None)
 
 

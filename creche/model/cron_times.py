@@ -81,6 +81,8 @@ def zone_named(tz: object) -> str:
     if isinstance(tz, zoneinfo.ZoneInfo) or tz is datetime.UTC:
         tz = str(tz)
     typed = validation.name(tz, "tz").replace(" ", "_").lower()
+    if typed == "utc":
+        return "UTC"  # listing the zones opens hundreds of files
     if typed not in _zones():
         _zones.cache_clear()  # the system may have had new zones since
     if typed in _zones():

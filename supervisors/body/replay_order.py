@@ -18,6 +18,7 @@ or goes on without it. If all that lay before the call was a plain sleep, that i
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
@@ -38,6 +39,9 @@ T = TypeVar("T")
 
 #: Seconds that a stalled replay allows the body, beyond what the first run took to get there.
 _SLACK = 2.0
+#: A branch that seems to be on its way may only be about to block, and would then make no call. So
+#: a stalled replay looks again after this many seconds.
+_SECOND_LOOK = 0.05
 
 
 @attrs.define(eq=False)
@@ -95,7 +99,7 @@ class ReplayOrder:
         self._ready: dict[int, trio.Event] = {}
         self._beginning: dict[Beginning, None] = {}
         self._waiting: set[trio.lowlevel.Task] = set()
-        self._settling = False
+        self._settling = self._by_alarm = False
         self._stalled_at: float | None = None
         self._alarm: Alarm | None = None
         # What stalls have shown, so that none is sat out twice.
@@ -189,7 +193,8 @@ class ReplayOrder:
         del self._beginning[call]
         call.admitted.set()
 
-    def _settle(self) -> None:
+    def _settle(self, *, by_alarm: bool = False) -> None:
+        self._by_alarm = by_alarm
         if not self._settling and not self._actor.over:
             self._settling = True
             self._branches.when_settled(self._advance)
@@ -270,7 +275,9 @@ class ReplayOrder:
         self._stalled_at = now if self._stalled_at is None else self._stalled_at
         left = self._stalled_at + seconds - now
         if left > 0:
-            self._alarm = self._clock.set(self._clock.now() + millis(left), self._settle)
+            pause = left if self._by_alarm else min(left, _SECOND_LOOK)
+            look = functools.partial(self._settle, by_alarm=True)
+            self._alarm = self._clock.set(self._clock.now() + millis(pause), look)
         return left <= 0
 
     def _guess(self, entry: Entry, rivals: list[Beginning], *, all_have_come: bool) -> None:

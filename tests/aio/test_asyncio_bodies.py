@@ -244,23 +244,32 @@ async def test_a_body_that_swallows_the_cancel_gets_another_as_the_grace_ends(st
     assert (task.status, task.stop_unconfirmed) == ("cancelled", False)
 
 
-@pytest.mark.parametrize("streamed", [False, True])
+async def gathered(ctx, limit):
+    async with asyncio.timeout(limit):
+        return await asyncio.gather(ctx.wait_signal("a"), ctx.wait_signal("b"))
+
+
+async def gathered_in_a_generator(ctx, limit):
+    async def stream():
+        yield await gathered(ctx, limit)
+
+    [answers] = [each async for each in stream()]
+    return answers
+
+
+async def waited_for(ctx, limit):
+    tasks = [asyncio.create_task(ctx.wait_signal(name)) for name in "ab"]
+    await asyncio.wait(tasks, timeout=limit)
+    return [task.result() for task in tasks]
+
+
+@pytest.mark.parametrize("both", [gathered, gathered_in_a_generator, waited_for])
 async def test_a_body_whose_branches_are_parked_is_unloaded_unless_it_is_under_a_timeout(
-    state, streamed
+    state, both
 ):
-    async def both(ctx, limit):
-        async with asyncio.timeout(limit):
-            return await asyncio.gather(ctx.wait_signal("a"), ctx.wait_signal("b"))
-
-    async def stream(ctx, limit):
-        yield await both(ctx, limit)
-
     @asyncio_task
     async def body(ctx, limit: float | None):
-        if not streamed:
-            return await both(ctx, limit)
-        [answers] = [each async for each in stream(ctx, limit)]
-        return answers
+        return await both(ctx, limit)
 
     settings = creche.Settings(unload_after=0.01)
     async with creche.open_host(state, tasks=[body], settings=settings) as host:

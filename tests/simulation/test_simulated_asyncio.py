@@ -318,3 +318,51 @@ async def test_a_replay_does_not_sit_out_the_sleep_before_each_heartbeat(sim):
     async with sim.open_host(tasks=[job]) as host:
         await (await host.handle(task_id)).result()
     assert (sim.now() - began) / 1000 == pytest.approx(100, abs=5)
+
+
+async def through_wait(task):
+    await asyncio.wait([task])
+
+
+async def through_a_shield(task):
+    await asyncio.shield(task)
+
+
+@pytest.mark.parametrize("watch", [through_wait, through_a_shield])
+async def test_an_edited_call_is_replayed_at_once_while_the_body_only_watches_it(sim, watch):
+    times, calls = [], []
+
+    async def body(ctx):
+        times.append(sim.now())
+        step = ctx.step("model", calls.append, f"It is {sim.now()}.")
+        await watch(asyncio.create_task(step))
+        times.append(sim.now())
+        if ctx.attempt == 1:
+            await asyncio.Future()
+
+    await crashed(sim, body)
+    async with sim.open_host(tasks=[as_task(body)]) as host:
+        await sim.advance(60)
+        assert [task.status for task in await host.list()] == ["succeeded"]
+    assert (len(calls), times[3] - times[2]) == (1, 0)
+
+
+@pytest.mark.parametrize("watch", [through_wait, through_a_shield])
+async def test_a_timeout_that_left_a_step_running_ends_its_wait_in_a_replay_too(sim, watch):
+    seen = []
+
+    async def body(ctx):
+        slow = asyncio.create_task(ctx.step("slow", asyncio.sleep, 20))
+        try:
+            async with asyncio.timeout(5):
+                await watch(slow)
+        except TimeoutError:
+            seen.append(await ctx.step("apologize", lambda: f"late {ctx.attempt}"))
+        await slow
+        if ctx.attempt == 1:
+            await asyncio.Future()
+
+    await crashed(sim, body)
+    async with sim.open_host(tasks=[as_task(body)]):
+        await sim.advance(60)
+    assert seen == ["late 1"] * 2
