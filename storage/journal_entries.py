@@ -26,6 +26,8 @@ _PUT = f"REPLACE INTO entries (task_id, {_COLUMNS}, value) VALUES ({', '.join('?
 _AT = "task_id = ? AND kind = ? AND name = ? AND occurrence = ?"
 #: A step's outcome may be large, so `load` leaves it out, and `values` reads it when needed.
 _ON_DEMAND = "kind = 'step' AND position IS NOT NULL AND status != 'abandoned'"
+#: Leaves out the rows of `show`, which are for operators alone.
+FOR_REPLAY = "NOT (kind = 'step' AND status = 'running' AND digest IS NULL)"
 _IN_ORDER = "ORDER BY position NULLS LAST, rowid"
 
 
@@ -44,6 +46,18 @@ def record(tx: Transaction, task: TaskRow, entry: Entry, about: str | None = Non
     if entry.position is not None and (task.unloadable or task.was_parked):
         return tx.adjust(task, unloadable=False, was_parked=False)  # a branch is about to go on
     return task
+
+
+def show(tx: Transaction, task_id: str, entry: Entry) -> None:
+    """List a step that is under way, unless it has an entry. No replay is given this row."""
+    tx.write(
+        f"""
+        INSERT INTO entries (task_id, kind, name, occurrence, status, started_at)
+        VALUES (?, ?, ?, ?, 'running', ?)
+        ON CONFLICT DO UPDATE SET started_at = excluded.started_at WHERE NOT {FOR_REPLAY}
+        """,
+        (task_id, *entry.key, entry.started_at),
+    )
 
 
 #: The kind of history that an entry makes, if any.
@@ -65,7 +79,7 @@ def load(db: Source, task_id: str) -> tuple[list[Entry], dict[Key, int]]:
     """A task's entries in order, and the sizes of the values that were left out of them."""
     query = f"""
         SELECT {_COLUMNS}, iif({_ON_DEMAND}, NULL, value), iif({_ON_DEMAND}, octet_length(value), 0)
-        FROM entries WHERE task_id = ? {_IN_ORDER}
+        FROM entries WHERE task_id = ? AND {FOR_REPLAY} {_IN_ORDER}
     """
     found = [(_entry_of(row[:-1]), row[-1]) for row in db.execute(query, (task_id,))]
     return [entry for entry, _ in found], {entry.key: size for entry, size in found if size}
@@ -73,7 +87,7 @@ def load(db: Source, task_id: str) -> tuple[list[Entry], dict[Key, int]]:
 
 def whole(db: Source, task_id: str) -> list[Entry]:
     """A task's entries in order, with every value."""
-    query = f"SELECT {_COLUMNS}, value FROM entries WHERE task_id = ? {_IN_ORDER}"
+    query = f"SELECT {_COLUMNS}, value FROM entries WHERE task_id = ? AND {FOR_REPLAY} {_IN_ORDER}"
     return list(map(_entry_of, db.execute(query, (task_id,))))
 
 
@@ -129,7 +143,8 @@ def step_records(
 
 
 def has_steps(db: Source, task_id: str) -> bool:
-    return rows.exists(db, "SELECT 1 FROM entries WHERE task_id = ? AND kind = 'step'", (task_id,))
+    query = f"SELECT 1 FROM entries WHERE task_id = ? AND kind = 'step' AND {FOR_REPLAY}"
+    return rows.exists(db, query, (task_id,))
 
 
 def copy(tx: Transaction, source: str, target: str, *, without: Iterable[Key] = ()) -> None:
@@ -137,7 +152,7 @@ def copy(tx: Transaction, source: str, target: str, *, without: Iterable[Key] = 
     tx.write(
         f"""
         INSERT INTO entries (task_id, {_COLUMNS}, value) SELECT ?2, {_COLUMNS}, value FROM entries
-        WHERE task_id = ?1 AND (kind, name, occurrence) NOT IN (
+        WHERE task_id = ?1 AND {FOR_REPLAY} AND (kind, name, occurrence) NOT IN (
             SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?3))
         ORDER BY rowid
         """,

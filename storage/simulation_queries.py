@@ -5,6 +5,7 @@ from typing import NamedTuple
 from creche.model.task import TaskRow
 from creche.storage.db import rows
 from creche.storage.db.ledger import Source
+from creche.storage.journal_entries import FOR_REPLAY
 from creche.storage.tasks.list_filters import NEWEST
 
 
@@ -117,7 +118,7 @@ def answers(db: Source) -> list[Answer]:
 
 
 def journal_length(db: Source, task_id: str) -> int:
-    query = "SELECT count(*) FROM entries WHERE task_id = ? AND kind != 'plan'"
+    query = f"SELECT count(*) FROM entries WHERE task_id = ? AND kind != 'plan' AND {FOR_REPLAY}"
     [(count,)] = db.execute(query, (task_id,))
     return int(count)
 

@@ -42,6 +42,9 @@ class Journal(Protocol):
     async def write(self, *entries: Entry) -> None:
         """Return once they are durable. Each replaces any other of its key."""
 
+    def show(self, entry: Entry, /) -> None:
+        """Let operators see a step that is under way. No replay depends on it."""
+
     async def failed_children(self, past: Sequence[Entry], /, *, blocked: bool) -> Collection[str]:
         """The children among these entries that have stopped without a result."""
 
@@ -110,6 +113,16 @@ class LedgerJournal:
         for entry in written:
             self._read_ahead.pop(entry.key, None)
         await self._actor.slot.attend(self._registry.commit, record)
+
+    def show(self, entry: Entry, /) -> None:
+        claim = self._actor.claim
+
+        def show(tx: Transaction) -> None:
+            task = tx.task(claim.task_id)
+            if task is not None and (task.holder, task.claims) == (tx.host, claim.claims):
+                journal_entries.show(tx, task.task_id, entry)
+
+        self._registry.post_ahead(show)
 
     async def failed_children(self, past: Sequence[Entry], /, *, blocked: bool) -> Collection[str]:
         ids = [

@@ -185,6 +185,9 @@ class LinkJournal:
         await self._actor.slot.attend(trio.lowlevel.checkpoint)
         self._link.progress(said)
 
+    def show(self, entry: Entry, /) -> None:
+        """It would cost a record at the other end of the link."""
+
     async def note(self, kind: str, detail: str, /) -> None:
         """The history is the host's, which is told only of progress and of the ending."""
 

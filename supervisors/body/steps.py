@@ -32,6 +32,9 @@ from creche.supervisors.body.run import NO_SPAN, Run, Try, current_try
 from creche.supervisors.body.thread_place import ThreadPlace
 from creche.supervisors.body.waits import sleep_until
 
+#: Milliseconds after which a step under way is listed. A quicker one is spared that commit.
+_SHOWN_AFTER = 1000
+
 
 def idempotency_key(run: Run) -> str:
     inside = run.innermost_try()
@@ -109,6 +112,8 @@ class Step:
         self._place = ThreadPlace(self.timeout) if self.thread else None
         this = Try(run, entry.key, run.innermost_try(), self.rate, self.reserve, self._place)
         work = await self._begin(call, this, announce=announce)
+        show = functools.partial(run.replay.journal.show, call.entry)
+        alarm = None if announce else run.clock.set(run.clock.now() + _SHOWN_AFTER, show)
         try:
             if self.reentrant:
                 run.actor.slot.allow_unloading(work)
@@ -129,6 +134,7 @@ class Step:
                 admission.settle(this, error)
                 raise
             finally:
+                run.clock.unset(alarm)
                 current_try.reset(token)
             admission.settle(this)
             await run.replay.finish(call, StepStatus.SUCCEEDED, stored)

@@ -55,6 +55,20 @@ def test_a_run_shows_its_request_arguments_steps_and_result(page, console):
     expect(search.locator(".entry")).to_have_text(["titleTides", "pages", "[0]3", "[1]4"])
 
 
+def test_the_step_that_a_task_is_stuck_in_is_shown(page, console):
+    @creche.task
+    async def stuck(ctx) -> None:
+        await ctx.step("call the model", trio.sleep_forever)
+
+    console.start(stuck)
+    task = console.spawn(stuck())
+    console.open(task=task.id)
+    badge = console.part("Steps").locator(".step .badge")
+    expect(badge).to_have_text("running")
+    console.call(task.cancel)
+    expect(badge).to_have_text("cut off")
+
+
 def test_a_value_too_long_to_show_can_be_downloaded_whole(page, console):
     console.start()
     console.open(task=console.finish(say("word " * 50_000)).id)

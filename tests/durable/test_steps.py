@@ -260,3 +260,32 @@ async def test_steps_and_arguments_show_what_a_task_was_given_and_did(sim):
     assert steps[1].ended_at - steps[1].started_at == 5000
     assert steps[2].error.startswith("ValueError: invalid literal")
     assert "parse" in notice.text
+
+
+async def test_a_step_that_is_under_way_is_listed_and_no_replay_depends_on_that(sim):
+    done = []
+
+    @creche.task(resume=True)
+    async def body(ctx):
+        async def work():
+            await trio.sleep(10)
+            done.append(len(done))
+
+        for _ in range(3):
+            await ctx.step("work", work)
+
+    async def listed(host):
+        return [(step.status, step.started_at - began) for step in await host.steps(handle.id)]
+
+    async with sim.open_host(tasks=[body]) as host:
+        began, handle = sim.now(), await start(host, body())
+        await sim.advance(15)
+        assert await listed(host) == [("succeeded", 0), ("running", 10_000)]
+        sim.crash()
+    # The first call now has the very inputs of the one that was cut off, since it closes over them.
+    async with sim.open_host(tasks=[body]) as host:
+        await sim.advance(5)
+        assert await listed(host) == [("succeeded", 0), ("running", 15_000)]
+        await (await host.handle(handle.id)).result()
+        assert [status for status, _ in await listed(host)] == ["succeeded"] * 3
+    assert done == [0, 1, 2]

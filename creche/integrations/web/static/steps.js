@@ -45,7 +45,8 @@ function list(page, { steps, total, now }) {
 }
 
 function row(page, step, { track, bar }, end) {
-  const { position, name, status, error, tries, usage, started_at } = step;
+  const { position, name, error, tries, usage, started_at } = step;
+  const status = step.status === "running" && page.task.ended_at ? "cut_off" : step.status;
   const key = `${page.task.id} ${position} ${name}`;
   const toggle = () => redraw(opened.delete(key) || opened.add(key));
   const timed = started_at !== null;
