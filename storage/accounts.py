@@ -96,7 +96,7 @@ class Accounts:
     def _open(self, task: TaskRow) -> Account:
         # Up to the first that exists, without recursion: a chain of tasks can be long.
         ids, above = [task.first_id], task
-        while (parent := self._tx.task(above.parent_task_id or "")) is not None:
+        while (parent := self._tx.task(above.parent_task_id)) is not None:
             ids.append((above := parent).first_id)
             if self.get(parent.first_id) is not None:
                 break

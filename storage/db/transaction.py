@@ -107,7 +107,9 @@ class Transaction:
         self._tallies: dict[tuple[str, str], int] = collections.defaultdict(int)
         self._deferred: dict[Hashable, Operation[object]] = {}
 
-    def task(self, task_id: str) -> TaskRow | None:
+    def task(self, task_id: str | None) -> TaskRow | None:
+        if task_id is None:
+            return None
         record = self._known.get(task_id)
         if record is None:
             record = next(rows.select(self._db, "WHERE task_id = ?", (task_id,)), None)

@@ -77,7 +77,7 @@ def set_budget(tx: Transaction, task: TaskRow, budget: Amounts) -> None:
 
 def inherit(tx: Transaction, draft: TaskRow) -> TaskRow:
     """A new task, under the pause and the budgets of its parent and of the task that it retries."""
-    parent, old = tx.task(draft.parent_task_id or ""), tx.task(draft.retry_of or "")
+    parent, old = tx.task(draft.parent_task_id), tx.task(draft.retry_of)
     book, paused = tx.shared(Accounts), parent is not None and parent.paused
     budgeted = draft.budget is not None or (parent is not None and parent.budgeted)
     fields: dict[str, Any] = {}

@@ -46,5 +46,5 @@ def active(tx: Transaction, task: TaskRow, *, past_pauses: bool = True) -> list[
 
 
 def ancestors(tx: Transaction, task: TaskRow) -> Iterator[TaskRow]:
-    while (parent := tx.task(task.parent_task_id or "")) is not None:
+    while (parent := tx.task(task.parent_task_id)) is not None:
         yield (task := parent)

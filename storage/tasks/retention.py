@@ -101,7 +101,7 @@ def remove(tx: Transaction, records: list[TaskRow]) -> None:
                 if member.task_id != record.task_id:
                     tx.adjust(member, parent_flow_id=None)
         # Its children move up, so that a pause or a budget from above still reaches them.
-        heir = tx.task(record.retried_as or "") or tx.task(record.parent_task_id or "")
+        heir = tx.task(record.retried_as) or tx.task(record.parent_task_id)
         for child in tx.tasks("WHERE parent_task_id = ?", (record.task_id,)):
             if heir is not None and child.supervised:
                 tx.adjust(child, parent_task_id=heir.task_id, attached=False)

@@ -119,7 +119,7 @@ def _require_outside_lineage(tx: Transaction, twin: TaskRow, parent: TaskRow) ->
                 f"the child's key or exclusive kind is that of task {twin.short_id}, which is this "
                 "task or an ancestor, and so could never be waited for; give the child another"
             )
-        task = tx.task(task.parent_task_id or "") if task.attached else None
+        task = tx.task(task.parent_task_id) if task.attached else None
 
 
 def _keyed_twin(tx: Transaction, draft: TaskRow, same: Same) -> TaskRow | None:
