@@ -35,7 +35,7 @@ from creche.integrations.web import serve
 #: The characters of a value; and how many tasks, steps, chunks and questions there are.
 SIZES = {"small": (100, 10), "large": (50_000, 1000)}
 INTERFACES = ("trio", "asyncio", "Sync client", "CLI", "Page", "MCP")
-SESSION = "chat"
+SESSION, GUEST = "chat", "guest"
 #: Milliseconds, by feature, interface and size.
 Times = dict[tuple[str, str, str], list[float]]
 
@@ -105,6 +105,13 @@ FEATURES = {
     "Status": Feature("all", lambda api, *_: api.status(), "status", "overview"),
     "Audit": Feature("all", lambda api, *_: api.audit(), "audit", "audit?run=1"),
     "Cron jobs": Feature("all", lambda api, *_: api.jobs(), "cron list", "jobs"),
+    "Flows": Feature("all", lambda api, *_: api.flows(limit=50), "flow list --limit 50", "flows"),
+    "Signal": Feature(
+        "ask", lambda api, id, text: api.signal(id, "note", text), 'signal {id} note "{text}"'
+    ),
+    "Redeliver": Feature(
+        "fail", lambda api, id, _: api.redeliver(id), "redeliver {id}", ("redeliver", ID)
+    ),
     "Answer": Feature(
         "question",
         lambda api, id, text: api.answer(id, text),
@@ -129,6 +136,9 @@ FEATURES = {
         ("cancel_task", TASK),
     ),
     "Retry": Feature("fail", lambda api, id, _: api.retry(id), "retry {id}", ("retry", ID)),
+    "Purge another session": Feature(
+        "guest", lambda api, *_: api.session(GUEST).purge(), f"purge {GUEST} --apply"
+    ),
 }
 #: Tasks that do one thing so many times over. Each is timed once, from its spawn to its result.
 IN_A_BODY = {"A task of steps": "step", "A task of chunks": "emit", "A task of children": "spawn"}
@@ -157,6 +167,9 @@ class Ledger:
         task_id = self._made.get(kind)
         if kind == "family":
             await self.host.unpause(self._made[kind])
+        elif kind == "guest":
+            guest = await self.host.session(GUEST).spawn(on_trio("echo", self.text))
+            task_id = (await guest.wait()).task_id
         elif task_id is None:
             handle = await self.session.spawn(on_trio(kind.replace("question", "ask"), self.text))
             await (handle.wait() if kind == "fail" else self._asked(handle.id, 1))
