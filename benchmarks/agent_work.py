@@ -31,8 +31,10 @@ class Again(Exception):
     """Fails a first attempt once its work is done, so that the second replays all of it."""
 
 
-async def agent_loop(state: Path, tasks: int, at_once: int, blocks: int, sdk: int) -> Figures:
-    model = scripted_model(blocks, sdk=bool(sdk))
+async def agent_loop(
+    state: Path, tasks: int, at_once: int, blocks: int, sdk: int, fresh: int = 0
+) -> Figures:
+    model = scripted_model(blocks, sdk=bool(sdk), fresh=bool(fresh))
 
     @creche.task(resume=True)
     async def agent(ctx: Context) -> int:

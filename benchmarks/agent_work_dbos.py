@@ -20,8 +20,8 @@ from peers import DBOS_POLL_S, configure_dbos, require
 Figures = dict[str, float]
 
 
-async def agent_loop(tasks: int, at_once: int, blocks: int, sdk: int) -> Figures:
-    model = DBOS.step()(scripted_model(blocks, sdk=bool(sdk)))
+async def agent_loop(tasks: int, at_once: int, blocks: int, sdk: int, fresh: int = 0) -> Figures:
+    model = DBOS.step()(scripted_model(blocks, sdk=bool(sdk), fresh=bool(fresh)))
 
     @DBOS.workflow()
     async def agent() -> int:

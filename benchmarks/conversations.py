@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -56,16 +57,23 @@ def as_dataclass(body: dict[str, Any]) -> Reply:
     return Reply(parts, "end_turn")
 
 
-def scripted_model(blocks: int, *, sdk: bool) -> Model:
-    """A step that answers at once, with a dataclass or else with anthropic's ``Message``."""
-    bodies = [as_json(blocks, turn) for turn in range(TURNS)]
+def scripted_model(blocks: int, *, sdk: bool, fresh: bool = False) -> Model:
+    """A step that answers at once, with a dataclass or else with anthropic's ``Message``.
+
+    With ``fresh`` it parses each reply from JSON, as an SDK does, and so shares none between tasks.
+    """
+    bodies = [json.dumps(as_json(blocks, turn)) for turn in range(TURNS)]
     if sdk:
         from anthropic.types import Message
 
-    replies = [Message.model_validate(body) if sdk else as_dataclass(body) for body in bodies]
+    def parse(body: str) -> Any:
+        return (Message.model_validate if sdk else as_dataclass)(json.loads(body))
+
+    replies = list(map(parse, bodies))
 
     async def model(conversation: Conversation) -> Any:
-        return replies[len(conversation) // 2 % TURNS]
+        turn = len(conversation) // 2 % TURNS
+        return parse(bodies[turn]) if fresh else replies[turn]
 
     model.__annotations__["return"] = type(replies[0])
     return model

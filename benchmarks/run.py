@@ -119,14 +119,23 @@ def beside_dbos(found: Mapping[str, Figures], figure: str) -> str:
 
 
 def agent_loop(
-    size: str, at_once: int, tasks: tuple[int, int], sdk: bool, bench: Bench
+    size: str, at_once: int, tasks: tuple[int, int], sdk: bool, bench: Bench, *, fresh: bool = False
 ) -> Iterator[Row]:
     """``tasks`` are how many creche is given, and how many DBOS is."""
-    ours, theirs = ((n, at_once, SMALL if size == "3 KB" else LARGE, int(sdk)) for n in tasks)
+    blocks = SMALL if size == "3 KB" else LARGE
+    ours, theirs = ((n, at_once, blocks, int(sdk), int(fresh)) for n in tasks)
     found, figure = bench.agent_work("agent_loop", ours, theirs), f"step_{bench.clock}"
     work = f"Agent loop, {REPLIES[sdk]} of {size}, {at_once} at once"
-    bench.rates[f"{work}: steps/s"] = {name: 1000 / found[name][figure] for name in found}
+    if fresh:
+        work += ", parsed in the step"
+    else:
+        bench.rates[f"{work}: steps/s"] = {name: 1000 / found[name][figure] for name in found}
     yield Row(work, beside_dbos(found, figure))
+
+
+def fresh_replies(bench: Bench) -> Iterator[Row]:
+    for sdk in (False, True):
+        yield from agent_loop("120 KB", 8, (16, 16), sdk, bench, fresh=True)
 
 
 def replay(sdk: bool, bench: Bench) -> Iterator[Row]:
@@ -324,12 +333,12 @@ LEADING: dict[str, Section] = {
         for name, size, at_once, tasks in (
             ("agents", "3 KB", 48, (288, 48)),
             ("one_agent", "3 KB", 1, (40, 12)),
-            ("long_replies", "120 KB", 8, (16, 8)),
+            ("long_replies", "120 KB", 8, (16, 16)),
         )
     },
     "replay": functools.partial(replay, False),
     "replay_sdk": functools.partial(replay, True),
-    **{section.__name__: section for section in (throughput, large_value, fan_out)},
+    **{section.__name__: section for section in (fresh_replies, throughput, large_value, fan_out)},
 }
 SECTIONS: dict[str, Section] = LEADING | {
     section.__name__: section
