@@ -75,13 +75,16 @@ _HISTORY = {
 }
 
 
-def load(db: Source, task_id: str) -> tuple[list[Entry], dict[Key, int]]:
-    """A task's entries in order, and the sizes of the values that were left out of them."""
+def load(db: Source, task_id: str, *, shown: bool = False) -> tuple[list[Entry], dict[Key, int]]:
+    """A task's entries in order, and the sizes of the values that were left out of them.
+
+    With ``shown`` it also has the rows of `show`, and so every step that `steps` lists.
+    """
     query = f"""
         SELECT {_COLUMNS}, iif({_ON_DEMAND}, NULL, value), iif({_ON_DEMAND}, octet_length(value), 0)
-        FROM entries WHERE task_id = ? AND {FOR_REPLAY} {_IN_ORDER}
+        FROM entries WHERE task_id = ? AND (? OR {FOR_REPLAY}) {_IN_ORDER}
     """
-    found = [(_entry_of(row[:-1]), row[-1]) for row in db.execute(query, (task_id,))]
+    found = [(_entry_of(row[:-1]), row[-1]) for row in db.execute(query, (task_id, shown))]
     return [entry for entry, _ in found], {entry.key: size for entry, size in found if size}
 
 

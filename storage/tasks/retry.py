@@ -58,7 +58,7 @@ def go_on(tx: Transaction, old: TaskRow, new_id: str, from_step: str | int | Non
         dropped = (
             []
             if from_step is None
-            else _from(journal_entries.load(tx, old.task_id)[0], from_step, old)
+            else _from(journal_entries.load(tx, old.task_id, shown=True)[0], from_step, old)
         )
     elif from_step == 0:
         dropped = [PLAN, *(entry.key for entry in journal_entries.load(tx, old.task_id)[0])]

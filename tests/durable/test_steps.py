@@ -289,3 +289,22 @@ async def test_a_step_that_is_under_way_is_listed_and_no_replay_depends_on_that(
         await (await host.handle(handle.id)).result()
         assert [status for status, _ in await listed(host)] == ["succeeded"] * 3
     assert done == [0, 1, 2]
+
+
+@pytest.mark.parametrize("from_step", [None, 1, "slow"])
+async def test_a_retry_can_go_on_from_a_step_that_was_cut_off(sim, from_step):
+    calls = []
+
+    @creche.task
+    async def body(ctx):
+        await ctx.step("quick", calls.append, "quick")
+        await ctx.step("slow", trio.sleep, 10)
+
+    async with sim.open_host(tasks=[body]) as host:
+        handle = await start(host, body())
+        await sim.advance(5)
+        await handle.cancel()
+        assert [step.status for step in await host.steps(handle.id)] == ["succeeded", "running"]
+        await (again := await host.retry(handle.id, from_step=from_step)).result()
+        assert [step.status for step in await host.steps(again.id)] == ["succeeded"] * 2
+    assert calls == ["quick"]
