@@ -11,6 +11,7 @@ import os
 import sys
 from pathlib import Path
 
+import anyio
 import trio
 
 sys.path.insert(0, str(Path(__file__).parents[3] / "examples"))
@@ -25,9 +26,13 @@ async def count_lines(hangs_on, module):
 
 
 def warm_up():
-    """Both packages import most of their code at its first use."""
+    """The packages import most of their code, and build their schemas, at the first use."""
     assert agent_loop.creche.open_host
-    assert agent_loop.client_of("http://127.0.0.1").messages
+    anyio.run(anyio.sleep, 0, backend="trio")
+    agent_loop.Message.model_rebuild()
+    client = agent_loop.client_of("http://127.0.0.1")  # which reads every root certificate
+    assert client.messages
+    agent_loop.client_of = lambda url: client.with_options(base_url=url)
     gc.collect()
     gc.freeze()
 
