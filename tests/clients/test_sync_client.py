@@ -16,7 +16,7 @@ import creche
 def run(state, program):
     code = f"import os, sys, creche\nclient = creche.Client({str(state)!r})\n"
     # Python warns of any fork in a process that has threads.
-    flags = ["-W", "error", "-W", "ignore:This process:DeprecationWarning"]
+    flags = ["-X", "dev", "-W", "error", "-W", "ignore:This process:DeprecationWarning"]
     command = [sys.executable, *flags, "-c", code + textwrap.dedent(program)]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (ran.returncode, ran.stderr) == (0, "")

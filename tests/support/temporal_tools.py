@@ -39,6 +39,7 @@ class Server:
         argv += "--dynamic-config-value", "history.transferProcessorEnsureCloseBeforeDelete=false"
         self._process = subprocess.Popen(
             [*argv, "--port", str(self.port), *self._options],
+            env=os.environ | {"GOGC": "400"},  # it collects garbage less often
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
