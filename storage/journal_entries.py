@@ -49,14 +49,21 @@ def record(tx: Transaction, task: TaskRow, entry: Entry, about: str | None = Non
 
 
 def show(tx: Transaction, task_id: str, entry: Entry) -> None:
-    """List a step that is under way, unless it has an entry. No replay is given this row."""
+    """List a try of a step as under way.
+
+    A step with no entry gets a row with no digest, which no replay is given. With a digest it could
+    take the place of an earlier call's outcome, if that call's inputs have come to be the same.
+    """
+    # After a storage error, this may come later than the end of the try.
     tx.write(
         f"""
-        INSERT INTO entries (task_id, kind, name, occurrence, status, started_at)
-        VALUES (?, ?, ?, ?, 'running', ?)
-        ON CONFLICT DO UPDATE SET started_at = excluded.started_at WHERE NOT {FOR_REPLAY}
+        INSERT INTO entries (task_id, kind, name, occurrence, status, tries, started_at)
+        VALUES (?, ?, ?, ?, 'running', ?, ?)
+        ON CONFLICT DO UPDATE
+        SET (status, tries, started_at, value) = ('running', ?5, ?6, NULL)
+        WHERE position IS NULL AND (tries < ?5 OR NOT {FOR_REPLAY})
         """,
-        (task_id, *entry.key, entry.started_at),
+        (task_id, *entry.key, entry.tries, entry.started_at),
     )
 
 

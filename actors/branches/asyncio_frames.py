@@ -10,7 +10,7 @@ import gc
 import math
 import os
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import trio
@@ -63,8 +63,18 @@ def _future_of(chain: list[_Suspended]) -> asyncio.Future[Any] | None:
     return next((future for future in held if isinstance(future, asyncio.Future)), None)
 
 
-def is_gathering(future: asyncio.Future[Any]) -> bool:
+def _is_gathering(future: asyncio.Future[Any]) -> bool:
     return type(future).__name__ == "_GatheringFuture"
+
+
+def _pending(futures: Iterable[Any]) -> list[asyncio.Future[Any]]:
+    """Those that are not done, with each ``gather`` replaced by what it gathers."""
+    return [
+        leaf
+        for future in futures
+        if not future.done()
+        for leaf in (_pending(future._children) if _is_gathering(future) else [future])
+    ]
 
 
 def blocked_in(task: asyncio.Task[Any]) -> BlockedIn | None:
@@ -74,7 +84,14 @@ def blocked_in(task: asyncio.Task[Any]) -> BlockedIn | None:
     for link in chain:
         if found := _WAITS_IN.get(link.code):
             return found
-    return BlockedIn.BRANCHES if isinstance(future, asyncio.Task) or is_gathering(future) else None
+    return BlockedIn.BRANCHES if isinstance(future, asyncio.Task) or _is_gathering(future) else None
+
+
+def joined_by(task: asyncio.Task[Any]) -> Collection[asyncio.Future[Any]] | None:
+    """What it waits for, if it awaits a task or a ``gather``."""
+    future = _future_of(list(_chain(task)))
+    joins = future is not None and (isinstance(future, asyncio.Task) or _is_gathering(future))
+    return _pending([future]) if joins else None
 
 
 def watched_by(task: asyncio.Task[Any]) -> Collection[asyncio.Future[Any]]:
@@ -86,7 +103,7 @@ def watched_by(task: asyncio.Task[Any]) -> Collection[asyncio.Future[Any]]:
         if code is asyncio.wait.__code__ and (frame := getattr(owner, "cr_frame", None)):
             match dict(frame.f_locals):
                 case {"fs": set(futures), "timeout": None}:
-                    return list(futures)
+                    return _pending(list(futures))
     return ()
 
 

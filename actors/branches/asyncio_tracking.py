@@ -13,7 +13,7 @@ import contextvars
 import itertools
 import sys
 import weakref
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Container, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -298,26 +298,21 @@ class AsyncioBranches:
         self._call.branch.last_outcome = trio.current_time()
 
     def blocked(self, held: Collection[trio.lowlevel.Task]) -> set[BlockedIn | None]:
-        live, found = list(self._live.items()), set[BlockedIn | None]()
+        live, found = dict(self._live), set[BlockedIn | None]()
         watching = False
-        for task, branch in live:
+        for task, branch in live.items():
             if branch.waits_for in held:
                 continue
-            if not branch.calls and self._are_own(
-                frames.watched_by(task) or frames.shielded_by(task)
-            ):
+            if branch.calls:
+                found.add(None)
+            elif _are_among(frames.watched_by(task) or frames.shielded_by(task), live):
                 watching = True
             else:
-                found.add(None if branch.calls else frames.blocked_in(task))
+                found.add(_blocked_in(task, live))
         # A timeout could end such a wait. It would cut off no call, so no entry tells of it.
-        if watching and any(frames.timeouts_of(task) for task, _ in live):
+        if watching and any(map(frames.timeouts_of, live)):
             found.add(None)
         return found
-
-    def _are_own(self, futures: Collection[asyncio.Future[Any]]) -> bool:
-        """Whether a wait for these is a wait for branches, and nothing else."""
-        left = [future for future in futures if not future.done()]
-        return bool(left) and all(each in self._live or frames.is_gathering(each) for each in left)
 
     def end_sleep(self, lead: float) -> bool:
         ahead = trio.current_time() - self._bridge.loop.time()
@@ -332,24 +327,34 @@ class AsyncioBranches:
         return len(sleeps) == 1
 
     def are_parked(self, waiting: Collection[trio.lowlevel.Task]) -> bool:
-        branches = [(task, b) for task, b in list(self._live.items()) if b.calls or not b.in_step]
+        branches = {task: b for task, b in list(self._live.items()) if b.calls or not b.in_step}
         return bool(branches) and all(
             (
                 # This is asked only when any step whose function is running is reentrant.
                 branch.waits_for in waiting or any(c.calling_back for c in branch.calls[-1:])
                 if branch.calls
-                else frames.blocked_in(task) is BlockedIn.BRANCHES
-                or self._are_own(frames.watched_by(task))
+                else _blocked_in(task, branches) is BlockedIn.BRANCHES
+                or _are_among(frames.watched_by(task), branches)
                 or any(held.covers(task, branch) for held in list(self._held_up))
             )
             and not frames.timeouts_of(task)
-            for task, branch in branches
+            for task, branch in branches.items()
         )
 
     def when_settled(self, callback: Callable[[], None]) -> None:
         self._pacer.when_settled(
             lambda: self._bridge.tell_asyncio(self._after_turns, _TURNS, callback)
         )
+
+
+def _are_among(awaited: Collection[asyncio.Future[Any]], branches: Container[Any]) -> bool:
+    return bool(awaited) and all(future in branches for future in awaited)
+
+
+def _blocked_in(task: asyncio.Task[Any], branches: Container[Any]) -> BlockedIn | None:
+    """A wait for any task but these ``branches``, such as the application's, is like I/O."""
+    joined = frames.joined_by(task)
+    return frames.blocked_in(task) if joined is None or _are_among(joined, branches) else None
 
 
 class _Factory:

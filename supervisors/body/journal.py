@@ -43,7 +43,7 @@ class Journal(Protocol):
         """Return once they are durable. Each replaces any other of its key."""
 
     def show(self, entry: Entry, /) -> None:
-        """Let operators see a step that is under way. No replay depends on it."""
+        """Let operators see a step that is under way, if that is within reach."""
 
     async def failed_children(self, past: Sequence[Entry], /, *, blocked: bool) -> Collection[str]:
         """The children among these entries that have stopped without a result."""

@@ -40,7 +40,7 @@ T = TypeVar("T")
 #: Seconds that a stalled replay allows the body, beyond what the first run took to get there.
 _SLACK = 2.0
 #: A branch that seems to be on its way may only be about to block, and would then make no call. So
-#: a stalled replay looks again after this many seconds.
+#: a replay that has an edited call waiting looks again after this many seconds.
 _SECOND_LOOK = 0.05
 
 
@@ -240,7 +240,7 @@ class ReplayOrder:
         if not self._resumed_may_begin and any(call.resumed for call in self._beginning):
             self._resumed_may_begin = self._has_waited(min(patience, _SLACK))
             return self._resumed_may_begin
-        if not self._has_waited(patience):
+        if not self._has_waited(patience, look_again=bool(rivals) and not self._by_alarm):
             return False
         if rivals:
             self._guess(awaited, rivals, all_have_come=BlockedIn.LOCK not in blocked)
@@ -267,15 +267,17 @@ class ReplayOrder:
         if has_stalled and BlockedIn.LOCK in blocked:
             return 0  # its lead was spent in the queue for a lock, which a call here may hold
         slack = 0 if has_stalled else _SLACK
-        # Only a branch that sleeps or does I/O can be on its way, with nothing to wake it.
-        return slack + (min(10 * awaited.lead, awaited.lead + 10) if None in blocked else 0)
+        # A branch that sleeps or does I/O can be on its way. So can one that waits for a message
+        # from outside the body, though a waiting call of the entry's name makes that unlikely.
+        on_its_way = None in blocked or (BlockedIn.MESSAGE in blocked and not contested)
+        return slack + (min(10 * awaited.lead, awaited.lead + 10) if on_its_way else 0)
 
-    def _has_waited(self, seconds: float) -> bool:
+    def _has_waited(self, seconds: float, *, look_again: bool = False) -> bool:
         now = trio.current_time()
         self._stalled_at = now if self._stalled_at is None else self._stalled_at
         left = self._stalled_at + seconds - now
         if left > 0:
-            pause = left if self._by_alarm else min(left, _SECOND_LOOK)
+            pause = min(left, _SECOND_LOOK) if look_again else left
             look = functools.partial(self._settle, by_alarm=True)
             self._alarm = self._clock.set(self._clock.now() + millis(pause), look)
         return left <= 0

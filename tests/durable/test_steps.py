@@ -308,3 +308,20 @@ async def test_a_retry_can_go_on_from_a_step_that_was_cut_off(sim, from_step):
         await (again := await host.retry(handle.id, from_step=from_step)).result()
         assert [step.status for step in await host.steps(again.id)] == ["succeeded"] * 2
     assert calls == ["quick"]
+
+
+@pytest.mark.parametrize("by", ["the step", "the task"])
+async def test_a_later_try_that_is_under_way_is_listed_as_running(sim, by):
+    fail, _ = flaky([OSError()])
+
+    async def slow():
+        fail()
+        await trio.sleep(HOUR)
+
+    retry = creche.Retry(2, backoff=1)
+    body = one_step(slow, **{"retry" if by == "the step" else "task_retry": retry})
+    async with sim.open_host(tasks=[body]) as host:
+        handle = await start(host, body())
+        await sim.advance(60)
+        [step] = await host.steps(handle.id)
+        assert (step.status, step.tries) == ("running", 2 if by == "the step" else 1)

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import contextvars
 import itertools
 
 import anyio
@@ -347,17 +348,55 @@ async def test_an_edited_call_is_replayed_at_once_while_the_body_only_watches_it
     assert (len(calls), times[3] - times[2]) == (1, 0)
 
 
-@pytest.mark.parametrize("watch", [through_wait, through_a_shield])
-async def test_a_timeout_that_left_a_step_running_ends_its_wait_in_a_replay_too(sim, watch):
+def outside(seconds):
+    """A task of the application's, and no branch of the body that calls this."""
+    return contextvars.Context().run(asyncio.create_task, asyncio.sleep(seconds))
+
+
+async def an_event_from_outside(seconds):
+    event = asyncio.Event()
+    outside(seconds).add_done_callback(lambda _: event.set())
+    await event.wait()
+
+
+async def a_task_from_outside(seconds):
+    await outside(seconds)
+
+
+async def a_gather_from_outside(seconds):
+    await asyncio.gather(outside(seconds), outside(1))
+
+
+async def first_of(*rivals):
+    await asyncio.wait(map(asyncio.ensure_future, rivals), return_when=asyncio.FIRST_COMPLETED)
+
+
+async def within_five_seconds(waiting):
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(5):
+            await waiting
+
+
+@pytest.mark.parametrize(
+    "give_up",
+    [
+        lambda slow: within_five_seconds(through_wait(slow)),
+        lambda slow: within_five_seconds(through_a_shield(slow)),
+        lambda slow: asyncio.wait([slow], timeout=5),
+        lambda slow: first_of(slow, asyncio.gather(outside(5))),
+        lambda slow: first_of(slow, a_task_from_outside(5)),
+        lambda slow: first_of(slow, an_event_from_outside(5)),
+        lambda slow: a_task_from_outside(5),
+        lambda slow: an_event_from_outside(5),
+    ],
+)
+async def test_a_step_that_was_too_slow_and_left_running_is_too_slow_in_a_replay(sim, give_up):
     seen = []
 
     async def body(ctx):
         slow = asyncio.create_task(ctx.step("slow", asyncio.sleep, 20))
-        try:
-            async with asyncio.timeout(5):
-                await watch(slow)
-        except TimeoutError:
-            seen.append(await ctx.step("apologize", lambda: f"late {ctx.attempt}"))
+        await give_up(slow)
+        seen.append(await ctx.step("thank" if slow.done() else "apologize", lambda: ctx.attempt))
         await slow
         if ctx.attempt == 1:
             await asyncio.Future()
@@ -365,4 +404,16 @@ async def test_a_timeout_that_left_a_step_running_ends_its_wait_in_a_replay_too(
     await crashed(sim, body)
     async with sim.open_host(tasks=[as_task(body)]):
         await sim.advance(60)
-    assert seen == ["late 1"] * 2
+    assert seen == [1, 1]
+
+
+@pytest.mark.parametrize("rival", [outside, a_task_from_outside, a_gather_from_outside])
+async def test_a_body_that_waits_for_a_task_of_the_application_stays_loaded(sim, rival):
+    loads = []
+
+    async def body(ctx):
+        loads.append(sim.now())
+        await first_of(ctx.sleep("nap", 600), rival(300))
+
+    _, seconds = await result_and_seconds(sim, body)
+    assert (len(loads), seconds) == (1, 300)
