@@ -177,19 +177,29 @@ BUILDERS = [pydantic_agent, openai_agent, langgraph_agent]
 RIGS = [*itertools.product(BUILDERS, [False, True]), (langgraph_subgraph, False)]
 
 
-@pytest.fixture(params=RIGS, ids=lambda it: it[0].__name__ + "-streamed" * it[1])
+def rig_id(param):
+    return param[0].__name__ + "-streamed" * param[1]
+
+
+@pytest.fixture(params=RIGS, ids=rig_id)
 def rig(request, state):
     return Rig(state, *request.param)
 
 
+# A graph is held between its nodes, where it makes no difference whether they stream.
+each_way_to_hold = pytest.mark.parametrize(
+    "rig", [it for it in RIGS if it != (langgraph_agent, True)], ids=rig_id, indirect=True
+)
+
+
 async def outcome(state, run):
     """What a run gave, was charged and emitted, after it has been replayed whole."""
-    hosts = Hosts(state, lambda ctx: run())
-    gave = await hosts.finish()
-    async with creche.open_host(state, visitor=True) as host:
-        [task] = await host.list()
-        chunks = await host.chunks(task.task_id)
-        return gave, await host.usage(task.task_id), [chunk.value for chunk in chunks]
+    found = []
+
+    async def read(host, task_id):
+        found.extend([await host.usage(task_id), [it.value for it in await host.chunks(task_id)]])
+
+    return await Hosts(state, lambda ctx: run()).finish(then=read), *found
 
 
 async def usage_of(state, run):
@@ -218,6 +228,7 @@ async def test_agents_inside_parallel_tools_are_charged_once(rig):
     assert (await outcome(rig.state, rig.agent(delegate)))[1] == cost_of(6)
 
 
+@each_way_to_hold
 @pytest.mark.parametrize(
     ("budget", "reserve", "made"),
     [(10, None, ["model"]), (15, {"tokens": 10}, ["model", "tool", "tool"]), (0, None, [])],
@@ -234,6 +245,7 @@ async def test_a_budget_holds_the_run_out_of_memory_until_it_is_raised(rig, budg
     assert rig.calls == ["model", "tool", "tool", "model"]
 
 
+@each_way_to_hold
 async def test_a_pause_holds_the_run_out_of_memory(rig):
     working, paused = threading.Semaphore(0), threading.Event()
 
@@ -256,6 +268,7 @@ async def test_a_pause_holds_the_run_out_of_memory(rig):
     assert rig.calls == ["model", "tool", "tool", "model"]
 
 
+@each_way_to_hold
 async def test_a_rate_holds_only_the_model_and_lets_the_run_out_of_memory(rig):
     body = rig.task(rig.agent(rate="api"))
     async with rig.open(body, rates={"api": creche.Rate(1, per=3600)}) as host:
@@ -301,7 +314,7 @@ async def test_an_openai_agent_is_charged_its_models_price(state, about, tier, p
     async def run():
         await openai_agents.Runner.run(agents.Agent("a", model=model, model_settings=settings), "q")
 
-    assert {"usd": 0, **(await outcome(state, run))[1]} == {
+    assert {"usd": 0, **(await usage_of(state, run))[0]} == {
         **cost_of(1),
         "usd": pytest.approx(price),
     }
@@ -360,7 +373,7 @@ async def test_a_graph_is_charged_its_models_price(state, called, about, details
     async def ask(state):
         await Priced().ainvoke(["q", "a"])
 
-    usage = (await outcome(state, run_of(ask)))[1]
+    usage, _ = await usage_of(state, run_of(ask))
     assert {"usd": 0, **usage} == {**cost_of(1), "usd": pytest.approx(price)}
 
 
@@ -737,8 +750,11 @@ async def stream_left_open(state):
     ],
 )
 async def test_a_node_is_charged_once_for_all_that_providers_report(state, node, tokens, emitted):
-    _, usage, chunks = await outcome(state, run_of(node))
-    assert (usage["tokens"], chunks) == (tokens, emitted)
+    rig = Rig(state, None, False)
+    async with rig.open(body := rig.task(run_of(node))) as host:
+        await (handle := await host.session("me").spawn(body())).result()
+        assert (await host.usage(handle.id))["tokens"] == tokens
+        assert [chunk.value for chunk in await host.chunks(handle.id)] == emitted
 
 
 async def test_chatopenai_asks_for_usage_in_a_node_unless_it_is_told_not_to(state, monkeypatch):

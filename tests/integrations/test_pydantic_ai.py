@@ -2,18 +2,15 @@
 
 import asyncio
 import itertools
-import signal
-import subprocess
-import sys
 import threading
 import uuid
 from collections.abc import Iterable
-from pathlib import Path
 
 import pydantic
 import pytest
 import trio
 from durable_tools import details, start
+from framework_tools import kill_amid_tools
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -34,8 +31,6 @@ from pydantic_ai.models.test import TestModel
 
 import creche
 from creche.integrations.pydantic_ai import Durability
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "pydantic_ai_agent.py"
 
 
 class World:
@@ -449,30 +444,17 @@ async def test_a_toolset_that_would_be_no_step_is_refused(world, replayed):
     assert "creche" in await replayed(part)
 
 
-def test_the_example_is_killed_among_parallel_tools_and_repeats_no_finished_call(tmp_path):
-    command = [sys.executable, EXAMPLE]
-    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
-
-    def finished_tools():
-        async def count():
-            async with creche.open_host(tmp_path / "state") as host:
-                [task] = await host.list()
-                steps = await host.steps(task.task_id)
-            return sum("call_tool" in s.name and s.status == "succeeded" for s in steps)
-
-        return trio.run(count)
-
-    with subprocess.Popen(command, **options) as first:
-        try:
-            said = list(itertools.takewhile(lambda line: "Oslo is" not in line, first.stdout))
-            while first.poll() is None and finished_tools() < 1:
-                pass
-        finally:
-            first.kill()
-    assert first.returncode == -signal.SIGKILL
-    assert sorted(said) == ["asking about Lima\n", "asking about Oslo\n", "model: turn 1\n"]
-    second = subprocess.run(command, check=True, timeout=60, **options)
-    assert second.stdout.splitlines() == [
+async def test_the_example_is_killed_among_parallel_tools_and_repeats_no_finished_call(tmp_path):
+    before, after = await kill_amid_tools(
+        "pydantic_ai_agent.py", tmp_path, says=b"Oslo is", tool="call_tool", ended=1
+    )
+    assert sorted(before) == [
+        "Oslo is sunny",
+        "asking about Lima",
+        "asking about Oslo",
+        "model: turn 1",
+    ]
+    assert after == [
         "asking about Lima",
         "Lima is sunny",
         "model: turn 2",

@@ -1,12 +1,16 @@
-"""What the tests of the LangGraph and OpenAI Agents adapters share."""
+"""What the tests of the framework adapters share."""
 
 import asyncio
+import contextlib
+import io
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import threading
 
+import pytest
 import trio
 from durable_tools import details, start
 from process_tools import TESTS
@@ -82,15 +86,22 @@ class Hosts:
             for question in questions:
                 await host.answer(question.id, answers[question.prompt])
 
-    async def finish(self, *, changed=False):
-        """What ``part`` gave, which a replay must give again with no new step."""
-        await self.answer({"End?": None})
+    async def finish(self, *, changed=False, then=None):
+        """What ``part`` gave, which a replay must give again with no new step.
+
+        ``then`` is called with the last host and the task's id, once the task has ended.
+        """
         async with self.open() as host:
-            handle = await self.handle(host)
-            self.steps = await host.steps(handle.id)
-            await handle.result()
+            [question] = await self.questions(host)
+            self.steps = await host.steps(question.task_id)
+        assert question.prompt == "End?"
+        async with self.open() as host:
+            await host.answer(question.id, None)
+            await (handle := await host.handle(question.task_id)).result()
             assert await host.steps(handle.id) == self.steps
             assert bool(noted := await details(host, handle.id, "inputs_changed")) == changed, noted
+            if then is not None:
+                await then(host, handle.id)
         first, again = self.gave
         assert first == again
         return first
@@ -100,31 +111,41 @@ def own_name(step):
     return step.name.rpartition("/")[2]
 
 
-async def kill_amid_tools(example, folder):
-    """What an example printed before a SIGKILL, once two of its tools had ended, and after."""
+async def kill_amid_tools(example, folder, *, says=b"It hangs", tool="forecast", ended=2):
+    """What an example printed before a SIGKILL, once some of its tools had ended, and after."""
 
-    async def two_have_ended(host, task_id):
+    async def have_ended(host, task_id):
         steps = await host.steps(task_id)
-        return sum("forecast" in own_name(s) and s.status == "succeeded" for s in steps) == 2
+        return sum(tool in own_name(s) and s.status == "succeeded" for s in steps) == ended
 
-    argv = [sys.executable, "-W", "error", TESTS.parent / "examples" / example]
+    path = TESTS.parent / "examples" / example
+    argv = [sys.executable, "-W", "error", path]
     process = await trio.lowlevel.open_process(argv, cwd=folder, stdout=subprocess.PIPE)
     before = b""
     try:
-        while b"It hangs" not in before:
+        while says not in before:
             before += (said := await process.stdout.receive_some())
             assert said, before
         async with creche.open_host(folder / "state", visitor=True) as host:
             [task] = await host.list()
-            await _until(host, task.task_id, two_have_ended)
+            await _until(host, task.task_id, have_ended)
     finally:
         process.kill()
     assert await process.wait() == -signal.SIGKILL
     async with process.stdout:
         before += b"".join([said async for said in process.stdout])
-    after = await trio.run_process(argv, cwd=folder, capture_stdout=True)
+    after = await trio.to_thread.run_sync(_run_here, path, folder)
     calls = [line for line in before.decode().splitlines() if not line.startswith("It hangs")]
-    return calls, after.stdout.decode().splitlines()
+    return calls, after.splitlines()
+
+
+def _run_here(path, folder):
+    """What a program prints when it is run in this process, which has imported its framework."""
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as said:
+        patch.chdir(folder)
+        patch.setattr(sys, "path", [str(path.parent), *sys.path])
+        runpy.run_path(str(path), run_name="__main__")
+    return said.getvalue()
 
 
 async def _until(host, task_id, condition):
