@@ -87,9 +87,9 @@ def world():
 
 @pytest.fixture
 def replayed(state, world):
-    async def replayed(part):
-        """What ``part`` gives in a first run, and must give again on each new host with no call."""
-        gave, calls, ended = [], [], threading.Semaphore(0)
+    async def replayed(part, runs=2):
+        """What ``part`` gives at first, and must give on each new host with no call or step."""
+        gave, calls, steps, ended = [], [], [], threading.Semaphore(0)
 
         async def then_hang():
             try:
@@ -100,13 +100,14 @@ def replayed(state, world):
             await asyncio.Future()
 
         body = as_task(then_hang)
-        for number in range(1, 4):
+        for number in range(1, runs + 1):
             async with creche.open_host(state, tasks=[body]) as host:
                 handle = await start(host, body(), key="once")
                 assert await trio.to_thread.run_sync(ended.acquire, True, 30)
                 assert len(gave) == number, (await handle.wait()).error
+                steps.append(await host.steps(handle.id))
                 host.stop()
-        assert (gave, calls) == (gave[:1] * 3, calls[:1] * 3)
+        assert (gave, calls, steps) == (gave[:1] * runs, calls[:1] * runs, steps[:1] * runs)
         return gave[0]
 
     return replayed
@@ -196,7 +197,7 @@ async def test_concurrent_runs_may_start_in_another_order(world, replayed, diffe
         runs = [output(agent, **{differing: item}) for item in order]
         return dict(zip(order, await asyncio.gather(*runs), strict=True))
 
-    assert len(set((await replayed(part)).values())) == 3
+    assert len(set((await replayed(part, runs=3)).values())) == 3
 
 
 async def test_tool_arguments_that_differ_on_each_replay_repeat_nothing(world, replayed):
