@@ -93,9 +93,9 @@ class Hosts:
         """
         async with self.open() as host:
             [question] = await self.questions(host)
-            self.steps = await host.steps(question.task_id)
         assert question.prompt == "End?"
         async with self.open() as host:
+            self.steps = await host.steps(question.task_id)
             await host.answer(question.id, None)
             await (handle := await host.handle(question.task_id)).result()
             assert await host.steps(handle.id) == self.steps
