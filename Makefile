@@ -3,14 +3,22 @@ BIN := .venv/bin
 # The tests start many programs, and each would compile creche again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench coverage demo test lint mcp-client npm-agent real-agents soak
+.PHONY: bench coverage demo test test-outside lint mcp-client npm-agent real-agents soak
 
 demo: .venv/base
 	$(BIN)/python examples/restart.py
 
 # Many tests wait for other processes, so there are more workers than a small machine has cores.
+PYTEST := pytest -n 4 --dist worksteal
+# These need a Temporal server, a browser or Node.js.
+OUTSIDE := $(wildcard tests/integrations/test_temporal*.py) tests/browser \
+	tests/integrations/test_mcp_typescript.py tests/runtimes/test_acp_real_agents.py
+
 test: .venv/ready
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/$(PYTEST) $(addprefix --ignore=,$(OUTSIDE))
+
+test-outside: .venv/ready
+	$(BIN)/$(PYTEST) $(OUTSIDE)
 
 # For example: make soak SOAK="--seeds 500 --first 20000 --kills 0"
 soak: .venv/ready
@@ -18,7 +26,7 @@ soak: .venv/ready
 
 coverage: .venv/ready
 	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest -n 4 --dist worksteal
+	$(BIN)/coverage run -m $(PYTEST)
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 
