@@ -16,7 +16,7 @@ async def digest(ctx, seconds: float = 0) -> None:
 
 async def test_scheduling_does_not_list_the_zones_again(open_host, monkeypatch):
     async with open_host(tasks=[digest]) as host:
-        await host.session("s").schedule("j", "@daily", digest())
+        await host.session("s").schedule("j", "@daily", digest(), tz="Europe/Paris")
         monkeypatch.delattr(zoneinfo, "available_timezones")
         job = await host.session("s").schedule("j", "@daily", digest(), tz="asia/tokyo")
     assert job.tz == "Asia/Tokyo"
