@@ -177,19 +177,9 @@ BUILDERS = [pydantic_agent, openai_agent, langgraph_agent]
 RIGS = [*itertools.product(BUILDERS, [False, True]), (langgraph_subgraph, False)]
 
 
-def rig_id(param):
-    return param[0].__name__ + "-streamed" * param[1]
-
-
-@pytest.fixture(params=RIGS, ids=rig_id)
+@pytest.fixture(params=RIGS, ids=lambda it: it[0].__name__ + "-streamed" * it[1])
 def rig(request, state):
     return Rig(state, *request.param)
-
-
-# A graph is held between its nodes, where it makes no difference whether they stream.
-each_way_to_hold = pytest.mark.parametrize(
-    "rig", [it for it in RIGS if it != (langgraph_agent, True)], ids=rig_id, indirect=True
-)
 
 
 async def outcome(state, run):
@@ -228,7 +218,6 @@ async def test_agents_inside_parallel_tools_are_charged_once(rig):
     assert (await outcome(rig.state, rig.agent(delegate)))[1] == cost_of(6)
 
 
-@each_way_to_hold
 @pytest.mark.parametrize(
     ("budget", "reserve", "made"),
     [(10, None, ["model"]), (15, {"tokens": 10}, ["model", "tool", "tool"]), (0, None, [])],
@@ -245,7 +234,6 @@ async def test_a_budget_holds_the_run_out_of_memory_until_it_is_raised(rig, budg
     assert rig.calls == ["model", "tool", "tool", "model"]
 
 
-@each_way_to_hold
 async def test_a_pause_holds_the_run_out_of_memory(rig):
     working, paused = threading.Semaphore(0), threading.Event()
 
@@ -268,7 +256,6 @@ async def test_a_pause_holds_the_run_out_of_memory(rig):
     assert rig.calls == ["model", "tool", "tool", "model"]
 
 
-@each_way_to_hold
 async def test_a_rate_holds_only_the_model_and_lets_the_run_out_of_memory(rig):
     body = rig.task(rig.agent(rate="api"))
     async with rig.open(body, rates={"api": creche.Rate(1, per=3600)}) as host:

@@ -65,10 +65,6 @@ def output_of(request):
     return output_of
 
 
-# For how a single tool is called, which is the same in a streamed run.
-not_streamed = pytest.mark.parametrize("output_of", ["run"], indirect=True)
-
-
 async def test_the_example_is_killed_amid_its_tools_and_repeats_no_finished_call(tmp_path):
     before, after = await kill_amid_tools("openai_agents_agent.py", tmp_path)
     assert sorted(before) == ["model: asks", "tool: Lima", "tool: Oslo", "tool: Pune"]
@@ -244,7 +240,6 @@ async def test_a_replay_adds_nothing_to_a_session(state, output_of, tmp_path):
     assert kinds == ["user", "function_call", "function_call_output", "assistant"]
 
 
-@not_streamed
 async def test_a_tool_that_is_made_by_hand_is_a_step(state, output_of):
     async def invoke(context, arguments):
         return await calls.make(json.loads(arguments)["what"])
@@ -254,7 +249,6 @@ async def test_a_tool_that_is_made_by_hand_is_a_step(state, output_of):
     assert (await Hosts(state, output_of(agent)).finish(), calls.count("x")) == ("q: x", 1)
 
 
-@not_streamed
 async def test_a_tool_that_timed_out_is_not_run_again(state, output_of):
     calls = Calls("slow")
     hosts = Hosts(state, output_of(actor(calls, "slow", timeout=0.2)))
@@ -317,9 +311,7 @@ async def test_replies_and_errors_that_came_through_the_real_client_are_replayed
     assert (await Hosts(state, part).finish(), len(requests)) == ((400, "a"), 3)
 
 
-@pytest.mark.parametrize(
-    ("output_of", "approval"), [("run", "never"), ("streamed", "always")], indirect=["output_of"]
-)
+@pytest.mark.parametrize("approval", ["never", "always"])
 async def test_a_call_of_an_mcp_tool_is_a_step(state, output_of, approval):
     class Server(MCPServer):
         name = "server"
@@ -367,7 +359,6 @@ async def test_a_replay_adds_nothing_to_a_session_in_memory_that_has_it(state, o
     assert [item["role"] for item in items] == ["user", "assistant"]
 
 
-@not_streamed
 async def test_a_tool_whose_value_cannot_be_stored_gives_the_model_its_text(state, output_of):
     class Receipt:
         def __str__(self):
@@ -404,7 +395,6 @@ async def test_runs_at_once_keep_their_replies_when_their_instructions_differ_in
     assert len(calls) == 3 * 3 + 1
 
 
-@not_streamed
 async def test_tools_that_are_told_no_name_can_run_at_once(state, output_of):
     def says(word):
         async def invoke(context: agents.RunContextWrapper, arguments: str):

@@ -87,7 +87,7 @@ def world():
 
 @pytest.fixture
 def replayed(state, world):
-    async def replayed(part, runs=2):
+    async def replayed(part):
         """What ``part`` gives at first, and must give on each new host with no call or step."""
         gave, calls, steps, ended = [], [], [], threading.Semaphore(0)
 
@@ -100,14 +100,14 @@ def replayed(state, world):
             await asyncio.Future()
 
         body = as_task(then_hang)
-        for number in range(1, runs + 1):
+        for number in range(1, 4):
             async with creche.open_host(state, tasks=[body]) as host:
                 handle = await start(host, body(), key="once")
                 assert await trio.to_thread.run_sync(ended.acquire, True, 30)
                 assert len(gave) == number, (await handle.wait()).error
                 steps.append(await host.steps(handle.id))
                 host.stop()
-        assert (gave, calls, steps) == (gave[:1] * runs, calls[:1] * runs, steps[:1] * runs)
+        assert (gave, calls, steps) == (gave[:1] * 3, calls[:1] * 3, steps[:1] * 3)
         return gave[0]
 
     return replayed
@@ -197,7 +197,7 @@ async def test_concurrent_runs_may_start_in_another_order(world, replayed, diffe
         runs = [output(agent, **{differing: item}) for item in order]
         return dict(zip(order, await asyncio.gather(*runs), strict=True))
 
-    assert len(set((await replayed(part, runs=3)).values())) == 3
+    assert len(set((await replayed(part)).values())) == 3
 
 
 async def test_tool_arguments_that_differ_on_each_replay_repeat_nothing(world, replayed):

@@ -23,7 +23,7 @@ NAMES = list(SCENARIOS)
 @pytest.mark.parametrize("name", NAMES)
 def test_a_crash_before_or_after_a_commit_breaks_no_promise(name):
     with nothing_left_behind():
-        assert len(sweep_crashes(SCENARIOS[name], power=True, sample=3)) == 4
+        assert len(sweep_crashes(SCENARIOS[name], power=True, sample=6)) == 7
 
 
 @pytest.mark.parametrize("name", NAMES[::2])
